@@ -1,0 +1,214 @@
+//! A "resource" is a URL's path and query. Origins disagree on how to read one, so it is read two ways.
+
+use std::borrow::Cow;
+
+use arrayvec::ArrayVec;
+
+/// Both readings of a request's resource, in the client's letter case.
+pub struct Readings<'a> {
+    /// Decoded until nothing changes, with dot segments resolved as a browser resolves them.
+    pub canonical: Cow<'a, str>,
+    /// Decoded once and resolved as most servers do. `None` when it equals the canonical reading.
+    pub once_decoded: Option<String>,
+}
+
+impl<'a> Readings<'a> {
+    pub fn of(resource: &'a str) -> Self {
+        let canonical = canonical_resource(resource);
+        let once_decoded = match canonical {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(_) => Some(read(resource, Depth::Once)).filter(|once| *once != canonical),
+        };
+        Self { canonical, once_decoded }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&*self.canonical).chain(self.once_decoded.as_deref())
+    }
+}
+
+pub fn canonical_resource(resource: &str) -> Cow<'_, str> {
+    if is_plain(resource) { Cow::Borrowed(resource) } else { Cow::Owned(read(resource, Depth::Fully)) }
+}
+
+/// The distinct texts that a wildcard or regex rule is tried on, and how many of them, from the
+/// front, are readings. The one after those is the resource as sent, which is what such rules'
+/// own tools see. Queries keep their reserved escapes, so that a URL quoted inside one stays quoted.
+pub fn pattern_readings(resource: &str) -> (ArrayVec<Cow<'_, str>, 3>, usize) {
+    let (path, query) = resource.split_at(resource.find('?').unwrap_or(resource.len()));
+    let plain_query = match query.contains('%') {
+        true => {
+            Cow::Owned(decode_once(query.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))
+        }
+        false => Cow::Borrowed(query.as_bytes()),
+    };
+    let mut texts = ArrayVec::new();
+    if is_plain(path) && plain_query.len() == query.len() {
+        texts.push(Cow::Borrowed(resource));
+        return (texts, 1);
+    }
+    let plain_query = String::from_utf8_lossy(&plain_query);
+    texts.extend(Readings::of(path).iter().map(|path| Cow::Owned([path, &plain_query].concat())));
+    let readings = texts.len();
+    if !texts.iter().any(|text| text == resource) {
+        texts.push(Cow::Borrowed(resource));
+    }
+    (texts, readings)
+}
+
+/// Cuts a canonical resource before and after each separator: `/` in the path, the first `?`, and
+/// `&` in the query. A path rule matches when its pieces are the first pieces of the request's.
+pub fn pieces(resource: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (mut rest, mut in_query) = (resource, false);
+    std::iter::from_fn(move || {
+        let separator = if in_query { memchr::memchr(b'&', rest) } else { memchr::memchr2(b'/', b'?', rest) };
+        let (piece, tail) = rest.split_at_checked(separator.unwrap_or(rest.len()).max(1))?;
+        in_query |= piece == b"?";
+        rest = tail;
+        Some(piece)
+    })
+}
+
+/// Whether the path rule `rule` covers `resource`, letter for letter.
+pub fn covers(rule: &str, resource: &str) -> bool {
+    let mut available = pieces(resource.as_bytes());
+    pieces(rule.as_bytes()).all(|piece| available.next() == Some(piece))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    Once,
+    Fully,
+}
+
+fn needs_escape(byte: u8) -> bool {
+    !(0x21..0x7f).contains(&byte) | (byte == b'%') | (byte == b'#')
+}
+
+/// Branch-free, so that the compiler vectorises it.
+fn is_plain(resource: &str) -> bool {
+    let bytes = resource.as_bytes();
+    bytes.first() == Some(&b'/')
+        && !bytes.iter().zip(&bytes[1..]).fold(false, |odd, (&previous, &byte)| {
+            odd | needs_escape(byte) | (byte == b'\\') | ((previous == b'/') & ((byte == b'/') | (byte == b'.')))
+        })
+}
+
+/// An escaped separator is data, not a separator, so it stays escaped.
+fn read(resource: &str, depth: Depth) -> String {
+    let decode = |text: &str, separator: u8| match depth {
+        Depth::Once => decode_once(text.as_bytes(), |byte| byte != separator),
+        Depth::Fully => decode_fully(text.as_bytes(), Some(separator)),
+    };
+    let (path, query) = resource.split_once('?').map_or((resource, None), |(path, query)| (path, Some(query)));
+    let mut out = String::with_capacity(resource.len() + 1);
+    let path = decode(path, b'?');
+    let (segments, ends_in_slash) = resolve_segments(&path, depth);
+    for segment in segments {
+        out.push('/');
+        escape_into(&mut out, segment, b'?');
+    }
+    if ends_in_slash {
+        out.push('/');
+    }
+    if let Some(query) = query {
+        out.push('?');
+        escape_into(&mut out, &decode(query, b'&'), b'&');
+    }
+    out
+}
+
+/// Browsers take `\` for `/` and let `..` remove an empty segment; servers do neither.
+fn resolve_segments(path: &[u8], depth: Depth) -> (Vec<&[u8]>, bool) {
+    let as_browser = depth == Depth::Fully;
+    let (mut segments, mut ends_in_slash) = (Vec::new(), true);
+    for segment in path.split(|&byte| byte == b'/' || (as_browser && byte == b'\\')) {
+        ends_in_slash = matches!(segment, b"" | b"." | b"..");
+        match segment {
+            b".." => drop(segments.pop()),
+            b"." => {}
+            b"" if !as_browser => {}
+            _ => segments.push(segment),
+        }
+    }
+    segments.retain(|segment| !segment.is_empty());
+    (segments, ends_in_slash)
+}
+
+fn escaped_byte(text: &[u8]) -> Option<u8> {
+    let [b'%', high, low, ..] = *text else { return None };
+    Some((char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?) as u8)
+}
+
+fn decode_once(mut text: &[u8], wanted: impl Fn(u8) -> bool) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    while let Some(at) = memchr::memchr(b'%', text) {
+        let decoded = escaped_byte(&text[at..]).filter(|&byte| wanted(byte));
+        out.extend_from_slice(&text[..at]);
+        out.push(decoded.unwrap_or(b'%'));
+        text = &text[at + if decoded.is_some() { 3 } else { 1 }..];
+    }
+    out.extend_from_slice(text);
+    out
+}
+
+/// Decodes escapes within escapes in one pass, by always reducing the end of the output.
+pub(super) fn decode_fully(text: &[u8], kept: Option<u8>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for &byte in text {
+        out.push(byte);
+        while let Some(byte) = out.last_chunk::<3>().and_then(|end| escaped_byte(end)).filter(|&b| Some(b) != kept) {
+            out.truncate(out.len() - 3);
+            out.push(byte);
+        }
+    }
+    out
+}
+
+fn escape_into(out: &mut String, mut text: &[u8], kept: u8) {
+    const HEX: &[u8; 16] = b"0123456789ABCDEF";
+    while let Some(&first) = text.first() {
+        let is_kept = escaped_byte(text) == Some(kept);
+        let (byte, width) = if is_kept { (kept, 3) } else { (first, 1) };
+        if is_kept || needs_escape(byte) {
+            out.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]].map(char::from));
+        } else {
+            out.push(char::from(byte));
+        }
+        text = &text[width..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_two_readings() {
+        for (input, canonical, once) in [
+            ("", "/", None),
+            ("?a", "/?a", None),
+            ("//u/x/../%2562ad", "/u/bad", Some("/u/%2562ad")),
+            ("/a/%252e%252e/x", "/x", Some("/a/%252e%252e/x")),
+            ("/a//../b", "/a/b", Some("/b")),
+            ("/a/..\\b", "/b", Some("/a/..\\b")),
+            ("/a%3fb?c%26d=%41//", "/a%3Fb?c%26d=A//", None),
+            ("/../ü x/.", "/%C3%BC%20x/", None),
+        ] {
+            let readings = Readings::of(input);
+            assert_eq!((&*readings.canonical, readings.once_decoded.as_deref()), (canonical, once), "{input}");
+        }
+    }
+
+    #[test]
+    fn a_rule_covers_whole_pieces_only() {
+        for resource in ["/a/b", "/a/b/", "/a/b/c", "/a/b?x"] {
+            assert!(covers("/a/b", resource), "{resource}");
+        }
+        for resource in ["/a/bc", "/a/b&c", "/a/", "/a"] {
+            assert!(!covers("/a/b", resource), "{resource}");
+        }
+        assert!(covers("/p?id=7", "/p?id=7&x"));
+        assert!(!covers("/p?id=7", "/p?id=7/x"));
+    }
+}

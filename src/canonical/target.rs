@@ -1,0 +1,154 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use super::{Host, Invalid, canonical_resource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    #[inline]
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let is = |name: &str| text.eq_ignore_ascii_case(name);
+        if is("https") || is("wss") {
+            Ok(Self::Https)
+        } else if is("http") || is("ws") {
+            Ok(Self::Http)
+        } else {
+            Err(Invalid::Scheme)
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+
+    pub fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+/// A URL as people write one, cut into its parts. The scheme may be left out.
+pub struct UrlParts<'a> {
+    pub scheme: Option<Scheme>,
+    pub host: Host<'a>,
+    pub port: Option<u16>,
+    /// The path and query as written, then any fragment.
+    tail: &'a str,
+}
+
+impl<'a> UrlParts<'a> {
+    #[inline]
+    pub fn parse(input: &'a str) -> Result<Self, Invalid> {
+        let letters = input.bytes().take_while(u8::is_ascii_alphabetic).count();
+        let (scheme, rest) = match input[letters..].strip_prefix("://") {
+            Some(rest) => (Some(Scheme::parse(&input[..letters])?), rest),
+            None => (None, input),
+        };
+        let end = rest.bytes().position(|byte| matches!(byte, b'/' | b'?' | b'#' | b'\\'));
+        let (authority, tail) = rest.split_at(end.unwrap_or(rest.len()));
+        if scheme.is_none() && authority.ends_with(':') && !tail.is_empty() {
+            return Err(Invalid::Scheme);
+        }
+        let (host, port) = split_authority(authority)?;
+        Ok(Self { scheme, host, port, tail })
+    }
+
+    #[inline]
+    pub fn resource(&self) -> &'a str {
+        &self.tail[..memchr::memchr(b'#', self.tail.as_bytes()).unwrap_or(self.tail.len())]
+    }
+
+    pub fn has_fragment(&self) -> bool {
+        self.tail.len() > self.resource().len() + 1
+    }
+}
+
+/// Reads `[userinfo@]host[:port]`.
+#[inline]
+pub fn split_authority(authority: &str) -> Result<(Host<'_>, Option<u16>), Invalid> {
+    if memchr::memchr2(b'@', b':', authority.as_bytes()).is_none() {
+        return Ok((Host::parse(authority)?, None));
+    }
+    let address = authority.rsplit('@').next().unwrap_or(authority);
+    let (host, port) = address.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((address, ""));
+    let host = Host::parse(host)?;
+    match port.parse() {
+        _ if port.is_empty() => Ok((host, None)),
+        Ok(number) if number != 0 && !port.starts_with('+') => Ok((host, Some(number))),
+        _ => Err(Invalid::Port),
+    }
+}
+
+/// Where a client wants to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target<'a> {
+    pub scheme: Scheme,
+    pub host: Host<'a>,
+    pub port: u16,
+    /// The path and query as the client sent them. `None` for a tunnel, which hides them.
+    pub resource: Option<Cow<'a, str>>,
+}
+
+impl<'a> Target<'a> {
+    /// Reads a URL, or a bare `host[:port]`, which stands for a tunnel.
+    #[inline]
+    pub fn parse(input: &'a str) -> Result<Self, Invalid> {
+        let parts = UrlParts::parse(input)?;
+        let resource = parts.resource();
+        if parts.scheme.is_none() && resource.is_empty() {
+            return Ok(Self::tunnel(parts.host, parts.port.unwrap_or(443)));
+        }
+        Ok(Self::request(parts.scheme.unwrap_or(Scheme::Http), parts.host, parts.port, resource))
+    }
+
+    #[inline]
+    pub fn request(scheme: Scheme, host: Host<'a>, port: Option<u16>, resource: &'a str) -> Self {
+        Self { scheme, host, port: port.unwrap_or(scheme.default_port()), resource: Some(resource.into()) }
+    }
+
+    #[inline]
+    pub fn tunnel(host: Host<'a>, port: u16) -> Self {
+        Self { scheme: Scheme::Https, host, port, resource: None }
+    }
+
+    /// The same destination with the path hidden.
+    #[inline]
+    pub fn host_only(&self) -> Target<'_> {
+        Target { scheme: self.scheme, host: self.host.borrowed(), port: self.port, resource: None }
+    }
+
+    pub fn into_owned(self) -> Target<'static> {
+        let resource = self.resource.map(|resource| Cow::Owned(resource.into_owned()));
+        Target { scheme: self.scheme, host: self.host.into_owned(), port: self.port, resource }
+    }
+
+    /// The host, with the port unless that is the scheme's default.
+    pub fn authority(&self) -> Cow<'_, str> {
+        match self.port == self.scheme.default_port() {
+            true => self.host.as_str().into(),
+            false => [self.host.as_str(), ":", itoa::Buffer::new().format(self.port)].concat().into(),
+        }
+    }
+}
+
+/// The canonical URL, or `host:port` for a tunnel.
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.resource {
+            Some(resource) => {
+                write!(f, "{}://{}{}", self.scheme.as_str(), self.authority(), canonical_resource(resource))
+            }
+            None => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}

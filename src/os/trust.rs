@@ -1,0 +1,38 @@
+//! Whom this machine trusts, for every TLS connection that bloomgate makes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// Trusts the system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace, and those in `extra_roots`.
+pub fn verifying_client(extra_roots: &[PathBuf]) -> Result<ClientConfig> {
+    let (system, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
+    system.errors.iter().for_each(|error| tracing::warn!("some trust roots are unreadable: {error}"));
+    roots.add_parsable_certificates(system.certs);
+    for path in extra_roots {
+        read_certificates(path)?
+            .into_iter()
+            .try_for_each(|root| roots.add(root))
+            .with_context(|| format!("cannot trust {}", path.display()))?;
+    }
+    Ok(ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let found = found.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(found)
+}

@@ -1,0 +1,212 @@
+//! Feeds and spreadsheets: one column holds the rules, and the others must not be blocked.
+
+use csv_core::ReadRecordResult;
+
+use super::plain;
+use crate::rules::Unreadable;
+
+/// Headings that name the rule column, the narrowest kind of rule first.
+const HEADINGS: [&str; 16] = [
+    "url",
+    "urls",
+    "uri",
+    "ioc",
+    "iocvalue",
+    "indicator",
+    "domain",
+    "domains",
+    "domainname",
+    "host",
+    "hostname",
+    "fqdn",
+    "ip",
+    "ipaddress",
+    "dstip",
+    "cidr",
+];
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const MAX_RECORD_BYTES: usize = 1 << 20;
+
+pub struct Csv {
+    records: Records,
+    column: usize,
+    /// Titles and headings come before the first cell that holds a rule.
+    has_begun: bool,
+}
+
+impl Csv {
+    /// Finds the delimiter and the rule column. `lines` is the sample, comments included.
+    /// `is_declared` says that the settings call this a CSV file.
+    pub fn detect(lines: &[&str], column: Option<&str>, is_declared: bool) -> Result<Option<Self>, Unreadable> {
+        let tables = DELIMITERS.map(|delimiter| Table::of(lines, delimiter));
+        let chosen =
+            |table: &Table, column| Some(Self { records: Records::new(table.delimiter), column, has_begun: false });
+        let widest = tables.iter().rev().max_by_key(|table| table.rows.iter().filter(|row| row.len() > 1).count());
+        let Some(widest) = widest else { return Ok(None) };
+        if let Some(wanted) = column {
+            let numbered =
+                wanted.parse::<usize>().ok().and_then(|number| number.checked_sub(1)).map(|index| (widest, index));
+            let found = numbered
+                .or_else(|| tables.iter().find_map(|table| Some((table, table.headed(&[&simplified(wanted)])?))));
+            let (table, index) = found.ok_or_else(|| Unreadable::NoSuchColumn(wanted.into()))?;
+            return Ok(chosen(table, index));
+        }
+        if let Some((table, index)) = tables.iter().find_map(|table| Some((table, table.headed(&HEADINGS)?))) {
+            return Ok(chosen(table, index));
+        }
+        Ok(widest.column_by_content(lines, is_declared)?.and_then(|index| chosen(widest, index)))
+    }
+
+    /// The rule cell of the row that this line completes. `Some(None)` is a title or heading.
+    pub fn cell(&mut self, line: &str) -> Result<Option<Option<String>>, Unreadable> {
+        let Some(mut row) = self.records.feed(line)? else { return Ok(None) };
+        if row.iter().all(String::is_empty) || row[0].starts_with('#') {
+            return Ok(None);
+        }
+        let cell = row.get_mut(self.column).map(std::mem::take).unwrap_or_default();
+        self.has_begun |= holds_rule(&cell);
+        Ok(Some(self.has_begun.then_some(cell)))
+    }
+
+    pub fn is_inside_quotes(&self) -> bool {
+        self.records.is_open
+    }
+}
+
+fn holds_rule(cell: &str) -> bool {
+    let is_number = cell.parse::<f64>().is_ok();
+    !is_number && (cell.starts_with("||") || cell.starts_with("@@") || plain::is_rule_like(cell))
+}
+
+fn simplified(heading: &str) -> String {
+    heading.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The start of a file, as one delimiter cuts it.
+struct Table {
+    delimiter: u8,
+    /// Rows that may be the heading, which feeds put inside their `#` banner.
+    banner: Vec<Vec<String>>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    fn of(lines: &[&str], delimiter: u8) -> Self {
+        let (mut banner, mut rows, mut records) = (Vec::new(), Vec::new(), Records::new(delimiter));
+        for line in lines {
+            let is_comment = !records.is_open && line.starts_with(['#', '!']);
+            let row = match is_comment {
+                true if rows.is_empty() => Records::new(delimiter).feed(line),
+                true => continue,
+                false => records.feed(line),
+            };
+            let Ok(Some(row)) = row else { continue };
+            if rows.is_empty() && (is_comment || !row.iter().any(|cell| holds_rule(cell))) {
+                banner.push(row);
+            } else if row.iter().any(|cell| !cell.is_empty()) {
+                rows.push(row);
+            }
+            if rows.len() == 200 {
+                break;
+            }
+        }
+        Self { delimiter, banner, rows }
+    }
+
+    fn headed(&self, names: &[&str]) -> Option<usize> {
+        let fits = |heading: &&Vec<String>| {
+            heading.len() > 1
+                && self.rows.iter().filter(|row| row.len().abs_diff(heading.len()) < heading.len() - 1).count() * 2
+                    > self.rows.len()
+        };
+        let is_filled = |&column: &usize| self.rules_in(column) > 0;
+        self.banner.iter().rev().filter(fits).find_map(|heading| {
+            names.iter().find_map(|name| heading.iter().position(|cell| simplified(cell) == *name).filter(is_filled))
+        })
+    }
+
+    fn rules_in(&self, column: usize) -> usize {
+        self.rows.iter().filter(|row| row.get(column).is_some_and(|cell| holds_rule(cell))).count()
+    }
+
+    fn column_by_content(&self, lines: &[&str], is_declared: bool) -> Result<Option<usize>, Unreadable> {
+        let width = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        let candidates: Vec<_> = (0..width).filter(|&column| self.rules_in(column) * 2 > self.rows.len()).collect();
+        let is_even = self.rows.iter().all(|row| row.len() == width);
+        if !is_declared {
+            let entries: Vec<_> = lines
+                .iter()
+                .take(200)
+                .filter(|line| !line.starts_with(['#', '!', ';']))
+                .map(|line| plain::without_comment(line))
+                .collect();
+            let delimited: Vec<_> = entries.iter().filter(|entry| entry.contains(char::from(self.delimiter))).collect();
+            let is_padded = self.rows.iter().all(|row| row[1..].iter().all(String::is_empty));
+            let is_run_of_names = (self.rows.len() == 1 || !is_even)
+                && self.rows.iter().flatten().all(|cell| cell.is_empty() || holds_rule(cell));
+            if width < 2 || delimited.is_empty() || (is_run_of_names && !is_padded) {
+                return Ok(None);
+            }
+            // A comma may be part of a URL, so lines that read as rules whole prove nothing.
+            let is_proven = self.delimiter == b'\t'
+                || (is_padded && is_even)
+                || self.banner.iter().any(|row| row.len() == width && !row[0].starts_with(['#', '!']))
+                || delimited.iter().filter(|entry| !plain::is_rule_like(entry)).count() * 2 > delimited.len();
+            if !is_proven && is_even && self.rows.len() >= 3 {
+                return Err(Unreadable::UrlsOrColumns(char::from(self.delimiter)));
+            }
+            if !is_proven || (delimited.len() * 10 < entries.len() && !is_even) {
+                return Ok(None);
+            }
+        }
+        match candidates[..] {
+            [only] => Ok(Some(only)),
+            [] if !is_declared => Ok(None),
+            [] => Ok(Some(0)),
+            [first, second, ..] => Err(Unreadable::SeveralColumns(first + 1, second + 1)),
+        }
+    }
+}
+
+/// Joins lines into records, since a quoted cell may hold a line break.
+struct Records {
+    reader: Box<csv_core::Reader>,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+    is_open: bool,
+}
+
+impl Records {
+    fn new(delimiter: u8) -> Self {
+        let reader = Box::new(csv_core::ReaderBuilder::new().delimiter(delimiter).build());
+        Self { reader, text: Vec::new(), ends: Vec::new(), is_open: false }
+    }
+
+    fn feed(&mut self, line: &str) -> Result<Option<Vec<String>>, Unreadable> {
+        let input = [line.as_bytes(), b"\n"].concat();
+        let (text_start, ends_start) = (self.text.len(), self.ends.len());
+        if text_start + ends_start > MAX_RECORD_BYTES {
+            return Err(Unreadable::OpenQuote);
+        }
+        self.text.resize(text_start + input.len(), 0);
+        self.ends.resize(ends_start + input.len(), 0);
+        let (result, _, written, ended) =
+            self.reader.read_record(&input, &mut self.text[text_start..], &mut self.ends[ends_start..]);
+        self.text.truncate(text_start + written);
+        self.ends.truncate(ends_start + ended);
+        self.is_open = result != ReadRecordResult::Record;
+        if self.is_open {
+            return Ok(None);
+        }
+        let mut start = 0;
+        let cell = |end| {
+            String::from_utf8_lossy(&self.text[std::mem::replace(&mut start, end)..end])
+                .trim()
+                .trim_matches('"')
+                .to_owned()
+        };
+        let row = self.ends.drain(..).map(cell).collect();
+        self.text.clear();
+        Ok(Some(row))
+    }
+}

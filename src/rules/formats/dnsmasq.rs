@@ -1,0 +1,27 @@
+//! `address=/one.test/two.test/0.0.0.0`, `local=/one.test/`, `server=/one.test/`
+
+use super::{dns_name, is_sinkhole, parse_address};
+use crate::rules::{Effect, Emit, Reach, Skip};
+
+fn split(line: &str) -> Option<(String, &str)> {
+    let (option, value) = line.split_once('=')?;
+    let option = option.trim().to_ascii_lowercase();
+    matches!(&*option, "address" | "server" | "local").then_some((option, value.trim_start().strip_prefix('/')?))
+}
+
+pub fn is_entry(line: &str) -> bool {
+    split(line).is_some()
+}
+
+pub fn parse(line: &str, emit: Emit) {
+    let Some((option, value)) = split(line) else { return emit(Err(Skip::NotABlock)) };
+    let value = value.split_whitespace().next().unwrap_or_default();
+    let Some((names, answer)) = value.rsplit_once('/') else { return emit(Err(Skip::Malformed)) };
+    let blocks =
+        answer.is_empty() || (option == "address" && (answer == "#" || parse_address(answer).is_some_and(is_sinkhole)));
+    // Forwarding a name or answering for it overrides a block on its parent.
+    let effect = if blocks { Effect::Plain } else { Effect::Carve };
+    for name in names.split('/') {
+        emit(dns_name(name, Reach::Subtree).map(|rule| rule.with_effect(effect)));
+    }
+}

@@ -1,0 +1,171 @@
+//! Domains, wildcards, URLs, addresses and ranges, one to a line.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
+
+use super::Format;
+use crate::canonical::{Host, Scheme, UrlParts, canonical_resource};
+use crate::rules::{Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
+
+/// Reads a line. `reach` is what a name with no marker covers. Returns the shape that it had.
+pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
+    let entry = without_comment(line);
+    if let Some(ranges) = address_span(entry) {
+        ranges.for_each(|range| emit(Ok(Rule::range(range))));
+        return Format::Addresses;
+    }
+    let names = || entry.split([' ', '\t', ',', ';']).filter(|name| !name.is_empty());
+    match rule(entry, reach) {
+        Err(_) if names().count() > 1 && names().all(|name| !name.contains('/') && is_rule_like(name)) => {
+            names().for_each(|name| emit(rule(name, reach)));
+            Format::Domains
+        }
+        outcome => {
+            let shape = outcome.as_ref().map_or(Format::Domains, |rule| shape(entry, rule));
+            emit(outcome);
+            shape
+        }
+    }
+}
+
+/// Whether the text is a rule, and more than a word that could be anything.
+pub fn is_rule_like(text: &str) -> bool {
+    text.contains(['.', ':']) && rule(text, Reach::Subtree).is_ok()
+}
+
+pub fn rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
+    match address_range(entry)? {
+        Some(range) => Ok(Rule::range(range)),
+        None => url_rule(entry, reach),
+    }
+}
+
+/// As [`rule`], except that `192.0.2.7/24` is a path.
+pub fn url_rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
+    let (scheme, rest) = match entry.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains(['/', '.', '?']) => {
+            (Some(Scheme::parse(scheme).map_err(|_| scheme_fault(scheme))?), rest)
+        }
+        _ => (None, entry),
+    };
+    let (marker, rest) = match (rest.strip_prefix('='), rest.strip_prefix("*.").or(rest.strip_prefix('.'))) {
+        (Some(rest), _) => (Some(Reach::Exact), rest),
+        (_, Some(rest)) => (Some(Reach::Subtree), rest),
+        _ => (None, rest),
+    };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    if authority.contains('*') && !authority.contains('@') {
+        return wildcard_host(entry, rest, authority, marker.unwrap_or(reach));
+    }
+    let parts = UrlParts::parse(rest)?;
+    if scheme.is_none() && (authority.contains('@') || is_stray_number(authority, &parts.host)) {
+        return Err(Skip::Malformed);
+    }
+    let reach = marker.unwrap_or(if parts.host.is_bare_word() { Reach::Exact } else { reach });
+    let port = parts.port.filter(|&port| Some(port) != scheme.map(Scheme::default_port));
+    // Feeds that were scraped from HTML write `&amp;`.
+    let resource = parts.resource().replace("&amp;", "&");
+    let resource = resource.strip_suffix('*').filter(|rest| rest.ends_with('/')).unwrap_or(&resource);
+    let path = canonical_resource(resource);
+    if path == "/" && parts.has_fragment() {
+        return Err(Skip::Fragment);
+    }
+    // In a full URL from a feed, a star is usually just a character.
+    if path.contains('*') && (scheme.is_none() || path.ends_with('*')) {
+        let port = port.map_or(String::new(), |port| format!(":{port}"));
+        let glob = format!("{port}{path}{}", if path.ends_with('*') { "" } else { "^*" });
+        return Ok(Rule::pattern(Pattern::glob(Subject::AfterHost, &glob, entry).tied_to(parts.host, reach)));
+    }
+    let path = (path != "/").then(|| Cow::Owned(path.into_owned()));
+    Ok(Rule::new(Matcher::Site(Site { port, path, ..Site::new(parts.host, reach) })))
+}
+
+fn scheme_fault(scheme: &str) -> Skip {
+    if scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) { Skip::Scheme } else { Skip::Malformed }
+}
+
+fn wildcard_host(entry: &str, rest: &str, host: &str, reach: Reach) -> Result<Rule<'static>, Skip> {
+    if !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"*.-_".contains(&byte)) {
+        return Err(Skip::Malformed);
+    }
+    if host.bytes().filter(u8::is_ascii_alphanumeric).count() < 3 {
+        return Err(Skip::TooBroad);
+    }
+    Ok(Rule::pattern(match &rest[host.len()..] {
+        "" | "/" | "/*" if reach == Reach::Exact => Pattern::glob(Subject::Host, host, entry),
+        "" | "/" | "/*" => Pattern::glob(Subject::HostFromLabel, host, entry),
+        path if path.ends_with(['*', '/']) => Pattern::glob(Subject::UrlFromLabel, &format!("{rest}*"), entry),
+        _ => Pattern::glob(Subject::UrlFromLabel, &format!("{rest}^*"), entry),
+    }))
+}
+
+/// `2024` and `1.5` are addresses to a browser, but not to whoever wrote the list.
+fn is_stray_number(written: &str, host: &Host) -> bool {
+    let Some(IpAddr::V4(address)) = host.address() else { return false };
+    let [first, _, third, _] = address.octets();
+    match written.trim_end_matches('.').matches('.').count() {
+        _ if written.starts_with('[') => false,
+        0 => first == 0,
+        1 | 2 => third == 0,
+        _ => false,
+    }
+}
+
+/// `192.0.2.7`, `2001:db8::/32`, `192.0.2.0/255.255.255.0` or `192.0.2.*`.
+fn address_range(entry: &str) -> Result<Option<IpNet>, Skip> {
+    let (address, mask) = entry.split_once('/').unwrap_or((entry, ""));
+    let Ok(address) = address.parse::<IpAddr>() else {
+        let start = entry.trim_end_matches(".*");
+        let octets = start.matches('.').count() + 1;
+        let is_prefix = start.len() < entry.len() && octets < 4;
+        let network = is_prefix.then(|| format!("{start}{}/{}", ".0".repeat(4 - octets), octets * 8));
+        return Ok(network.and_then(|network| network.parse().ok()));
+    };
+    match (address, mask.parse::<Ipv4Addr>()) {
+        _ if mask.is_empty() => Ok(Some(address.into())),
+        (IpAddr::V4(address), Ok(mask)) => {
+            Ok(Some(Ipv4Net::with_netmask(address, mask).map_err(|_| Skip::Malformed)?.into()))
+        }
+        _ if mask.len() <= 3 && mask.bytes().all(|byte| byte.is_ascii_digit()) => {
+            entry.parse().map(Some).map_err(|_| Skip::Malformed)
+        }
+        _ if mask.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with([' ', '\t', ',']) => {
+            Err(Skip::Malformed)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// `192.0.2.7 - 192.0.2.99`
+fn address_span(entry: &str) -> Option<IpSubnets> {
+    let (first, last) = entry.split_once('-')?;
+    match (first.trim().parse().ok()?, last.trim().parse().ok()?) {
+        (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => Some(Ipv4Subnets::new(first, last, 0).into()),
+        (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => Some(Ipv6Subnets::new(first, last, 0).into()),
+        _ => None,
+    }
+}
+
+/// A comment mark counts beside white space, and `;` also straight after a host or a range.
+pub fn without_comment(line: &str) -> &str {
+    let is_comment = |&(at, mark): &(usize, &str)| {
+        let (before, after) = (&line[..at], &line[at + 1..]);
+        before.ends_with(char::is_whitespace)
+            || (mark == "#" && after.starts_with(char::is_whitespace))
+            || (mark == ";" && before.parse::<IpNet>().is_ok())
+    };
+    let entry = line.match_indices(['#', ';', '!']).find(is_comment).map_or(line, |(at, _)| &line[..at]).trim_end();
+    if entry.contains('/') { entry } else { entry.trim_end_matches([',', ';']) }
+}
+
+fn shape(entry: &str, rule: &Rule) -> Format {
+    match &rule.matcher {
+        Matcher::Range(_) => Format::Addresses,
+        _ if entry.contains('/') => Format::Urls,
+        _ if entry.contains('*') => Format::Wildcard,
+        Matcher::Site(site) if site.host.address().is_some() => Format::Addresses,
+        _ => Format::Domains,
+    }
+}

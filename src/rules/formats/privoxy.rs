@@ -1,0 +1,122 @@
+//! Privoxy action files: `{+block{reason}}`, then the URL patterns that it applies to.
+
+use std::collections::HashMap;
+
+use crate::canonical::Host;
+use crate::rules::{Effect, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
+
+#[derive(Default)]
+pub struct Privoxy {
+    /// Whether the current section turns blocking on or off, if it does either.
+    blocks: Option<bool>,
+    /// Privoxy lets the last match win. A block that follows an unblock must therefore outrank it.
+    has_unblocked: bool,
+    has_reblocked: bool,
+    in_aliases: bool,
+    aliases: HashMap<String, Option<bool>>,
+    continued: String,
+}
+
+pub fn is_section(line: &str) -> bool {
+    line.starts_with("{{") || line.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['+', '-', '\\']))
+}
+
+impl Privoxy {
+    pub fn parse(&mut self, line: &str) -> Result<Rule<'static>, Skip> {
+        let line = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\')).map_or(line, |(at, _)| {
+            if line.starts_with('{') && line.ends_with('}') { line } else { line[..at].trim_end() }
+        });
+        if let Some(start) = line.strip_suffix('\\') {
+            self.continued.push_str(start);
+            return Err(Skip::Boilerplate);
+        }
+        let line = std::mem::take(&mut self.continued) + line;
+        if let Some(actions) = line.strip_prefix('{') {
+            self.in_aliases = actions.starts_with("{alias");
+            self.blocks = self.read_actions(actions);
+            self.has_reblocked |= self.has_unblocked && self.blocks == Some(true);
+            self.has_unblocked |= self.blocks == Some(false);
+            return Err(Skip::Boilerplate);
+        }
+        if self.in_aliases
+            && let Some((name, actions)) = line.split_once('=')
+        {
+            self.aliases.insert(name.trim().to_ascii_lowercase(), self.read_actions(actions));
+            return Err(Skip::Boilerplate);
+        }
+        let effect = match (self.blocks.ok_or(Skip::NotABlock)?, self.has_reblocked) {
+            (true, false) => Effect::Plain,
+            (true, true) => Effect::Important,
+            (false, false) => Effect::Exception,
+            (false, true) => Effect::ImportantException,
+        };
+        Ok(url_pattern(&line)?.with_effect(effect))
+    }
+
+    fn read_actions(&self, actions: &str) -> Option<bool> {
+        let actions = actions.to_ascii_lowercase();
+        let outside_parameters = actions.split('}').filter_map(|part| part.split('{').next());
+        outside_parameters.flat_map(str::split_whitespace).fold(None, |blocks, action| match action {
+            "+block" => Some(true),
+            "-block" => Some(false),
+            alias => self.aliases.get(alias).copied().flatten().or(blocks),
+        })
+    }
+}
+
+/// `host[:port][/path]`, where the host has shell wildcards and the path is a left-anchored regex.
+fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
+    if line.starts_with("TAG:") || line.contains("-TAG:") {
+        return Err(Skip::Trigger);
+    }
+    let (authority, path) = line.split_at(line.find('/').unwrap_or(line.len()));
+    let path = if matches!(path, "/" | "/.*") { "" } else { path };
+    let (name, port) = match authority.rsplit_once(':') {
+        Some((name, port)) => (name, Some(port.parse::<u16>().map_err(|_| Skip::Port)?)),
+        None => (authority, None),
+    };
+    let port_text = port.map_or(String::new(), |port| format!(":{port}"));
+    let is_literal_path = !path.contains(['\\', '*', '+', '?', '(', '[', '{', '|', '^', '$']);
+    let after_host = || match is_literal_path {
+        true => Ok(Pattern::glob(
+            Subject::AfterHost,
+            &format!("{port_text}{path}{}", if path.is_empty() { "/*" } else { "*" }),
+            line,
+        )),
+        false => Pattern::regex(Subject::AfterHost, &format!("^{port_text}(?:{path})"), line),
+    };
+    if name.is_empty() {
+        return if path.is_empty() && port.is_none() { Err(Skip::TooBroad) } else { after_host().map(Rule::pattern) };
+    }
+    if !name.ends_with('.') && !name.contains(['*', '?', '[']) {
+        let host = Host::parse(name)?.into_owned();
+        let reach = if name.starts_with('.') { Reach::Subtree } else { Reach::Exact };
+        return Ok(match path {
+            "" => Rule::new(Matcher::Site(Site { port, ..Site::new(host, reach) })),
+            _ => Rule::pattern(after_host()?.tied_to(host, reach)),
+        });
+    }
+    let host = host_regex(name)?;
+    Ok(Rule::pattern(match (path, port) {
+        ("", None) => Pattern::regex(Subject::Host, &format!("^{host}$"), line)?,
+        _ => Pattern::regex(
+            Subject::UrlFromHost,
+            &format!("^{host}{port_text}(?:{})", if path.is_empty() { "/" } else { path }),
+            line,
+        )?,
+    }))
+}
+
+/// A dot at either end leaves that end open. Wildcards stay within one label.
+fn host_regex(name: &str) -> Result<String, Skip> {
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_*?[]".contains(&byte)) {
+        return Err(Skip::Malformed);
+    }
+    if !name.bytes().any(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(Skip::TooBroad);
+    }
+    let labels = name.trim_matches('.').replace('.', r"\.").replace('?', "[^./]").replace('*', "[^./]*");
+    let before = if name.starts_with('.') { r"(?:[^/]*\.)?" } else { "" };
+    let after = if name.ends_with('.') { r"(?:\.[^/]*)?" } else { "" };
+    Ok([before, &labels, after].concat())
+}

@@ -1,0 +1,184 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Pattern;
+use crate::canonical::Host;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule<'a> {
+    pub matcher: Matcher<'a>,
+    pub effect: Effect,
+    /// `$badfilter`: withdraws the same rule from its list and does nothing else.
+    pub withdraws: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Matcher<'a> {
+    Site(Site<'a>),
+    Range(IpNet),
+    Pattern(Cow<'a, Pattern>),
+}
+
+/// A literal host, perhaps narrowed by a port and a path. These are the rules that live on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site<'a> {
+    pub host: Host<'a>,
+    pub reach: Reach,
+    pub port: Option<u16>,
+    /// A canonical path and query. Lower case, unless `match_case`.
+    pub path: Option<Cow<'a, str>>,
+    pub match_case: bool,
+}
+
+/// Which of a host and its subdomains a rule covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Subtree,
+    Exact,
+    Below,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// The list's action applies.
+    Plain,
+    /// `$important`: only an important exception lifts it.
+    Important,
+    /// `@@`: lifts its list's plain rules.
+    Exception,
+    ImportantException,
+    /// An exception as DNS servers have them: the longest name wins.
+    Carve,
+}
+
+impl Effect {
+    pub fn is_exception(self) -> bool {
+        !matches!(self, Self::Plain | Self::Important)
+    }
+}
+
+impl Reach {
+    /// `is_whole` says that the rule's host is the request's whole host, and not a parent of it.
+    #[inline]
+    pub fn includes(self, is_whole: bool) -> bool {
+        match self {
+            Self::Subtree => true,
+            Self::Exact => is_whole,
+            Self::Below => !is_whole,
+        }
+    }
+}
+
+impl<'a> Site<'a> {
+    pub fn new(host: Host<'a>, reach: Reach) -> Self {
+        let reach = if host.address().is_some() { Reach::Exact } else { reach };
+        Self { host, reach, port: None, path: None, match_case: false }
+    }
+}
+
+impl<'a> Rule<'a> {
+    pub fn new(matcher: Matcher<'a>) -> Self {
+        Self { matcher, effect: Effect::Plain, withdraws: false }
+    }
+
+    pub fn host(host: Host<'a>, reach: Reach) -> Self {
+        Self::new(Matcher::Site(Site::new(host, reach)))
+    }
+
+    /// A range of one address is that address, so that address feeds stay on disk.
+    pub fn range(range: IpNet) -> Self {
+        let range = match range.trunc() {
+            IpNet::V6(range) if range.prefix_len() >= 96 && range.addr().to_ipv4_mapped().is_some() => {
+                IpNet::new_assert(range.addr().to_canonical(), range.prefix_len() - 96)
+            }
+            range => range,
+        };
+        match range.prefix_len() == range.max_prefix_len() {
+            true => Self::host(range.addr().into(), Reach::Exact),
+            false => Self::new(Matcher::Range(range)),
+        }
+    }
+
+    pub fn pattern(pattern: Pattern) -> Self {
+        Self::new(Matcher::Pattern(Cow::Owned(pattern)))
+    }
+
+    pub fn with_effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    /// Whether it depends on the path, which a tunnel hides.
+    pub fn needs_path(&self) -> bool {
+        match &self.matcher {
+            Matcher::Site(site) => site.path.is_some(),
+            Matcher::Range(_) => false,
+            Matcher::Pattern(pattern) => pattern.needs_path(),
+        }
+    }
+
+    /// Whether this rule takes `other` out of force, when both match and are in one list.
+    pub fn lifts(&self, other: &Rule) -> bool {
+        if self.withdraws {
+            return !other.withdraws && self.effect == other.effect && self.matcher == other.matcher;
+        }
+        match (self.effect, &self.matcher, &other.matcher) {
+            _ if other.effect.is_exception() => false,
+            (Effect::ImportantException, ..) => true,
+            (Effect::Exception, ..) => other.effect == Effect::Plain,
+            (Effect::Carve, Matcher::Site(own), Matcher::Site(other)) => own.host.is_within(&other.host),
+            (Effect::Carve, ..) => true,
+            _ => false,
+        }
+    }
+}
+
+/// The canonical rule, as verdicts and logs show it.
+impl fmt::Display for Rule<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.effect.is_exception() {
+            f.write_str("@@")?;
+        }
+        let mut modifiers = Vec::new();
+        match &self.matcher {
+            Matcher::Site(site) => site.fmt(f)?,
+            Matcher::Range(range) => range.fmt(f)?,
+            Matcher::Pattern(pattern) => {
+                f.write_str(&pattern.written)?;
+                if !pattern.unless.is_empty() {
+                    modifiers.push("denyallow=...");
+                }
+            }
+        }
+        if matches!(self.effect, Effect::Important | Effect::ImportantException) {
+            modifiers.push("important");
+        }
+        if self.withdraws {
+            modifiers.push("badfilter");
+        }
+        if modifiers.is_empty() { Ok(()) } else { write!(f, "${}", modifiers.join(",")) }
+    }
+}
+
+impl fmt::Display for Site<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (before, after) = match self.reach {
+            Reach::Exact if self.host.address().is_none() => ("=", ""),
+            Reach::Subtree if self.host.is_bare_word() => (".", ""),
+            Reach::Below => ("||*.", "^"),
+            _ => ("", ""),
+        };
+        f.write_str(before)?;
+        f.write_str(if self.port.is_none() && self.path.is_none() {
+            self.host.unbracketed()
+        } else {
+            self.host.as_str()
+        })?;
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        f.write_str(self.path.as_deref().unwrap_or(after))
+    }
+}

@@ -1,0 +1,57 @@
+use serde::{Deserialize, Serialize};
+
+use crate::canonical::Invalid;
+
+/// Why a line gave no rule. The messages are what `bloomgate lists` prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
+pub enum Skip {
+    #[error("not a host, URL or address")]
+    Malformed,
+    #[error("not a valid port")]
+    Port,
+    #[error("boilerplate, such as localhost or a heading")]
+    Boilerplate,
+    #[error("cosmetic rule, for a browser extension")]
+    Cosmetic,
+    #[error("modifier that a proxy cannot evaluate")]
+    Modifier,
+    #[error("inside a browser-specific !#if block, or an !#include")]
+    Conditional,
+    #[error("differs from the whole host only by a #fragment, which a proxy never sees")]
+    Fragment,
+    #[error("scheme other than http or https")]
+    Scheme,
+    #[error("points a name at a real address, which is not a block")]
+    Redirect,
+    #[error("setting or record that does not block")]
+    NotABlock,
+    #[error("depends on something other than the URL")]
+    Trigger,
+    #[error("would match almost every URL")]
+    TooBroad,
+    #[error("looks like a regex; set format = \"regex\"")]
+    UndeclaredRegex,
+    #[error("regex is invalid or needs look-around or back-references")]
+    Regex,
+    #[error("regex is over the size limit")]
+    RegexTooBig,
+    #[error("an allow rule that looks at the path must name one exact host")]
+    LooseAllow,
+}
+
+impl Skip {
+    /// Whether the line suggests that the file is in some other format altogether.
+    pub fn is_unrecognised(self) -> bool {
+        matches!(self, Self::Malformed | Self::Port | Self::UndeclaredRegex)
+    }
+}
+
+impl From<Invalid> for Skip {
+    fn from(invalid: Invalid) -> Self {
+        match invalid {
+            Invalid::Scheme => Self::Scheme,
+            Invalid::Port => Self::Port,
+            Invalid::NoHost | Invalid::Host | Invalid::HostTooLong => Self::Malformed,
+        }
+    }
+}
