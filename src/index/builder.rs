@@ -1,0 +1,194 @@
+//! Rules in any order become one segment file, in memory that does not grow with their number.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use tempfile::SpooledTempFile;
+
+use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Tag, Value};
+use super::segment::{Summary, write_tail};
+use super::sorter::Sorter;
+use super::table::TableWriter;
+use crate::canonical::{Host, pieces};
+use crate::filter::{Filter, Keys, Kind, Layout};
+use crate::rules::{Effect, Matcher, Pattern, Rule, Site};
+
+const SORT_MEMORY: usize = 48 << 20;
+
+pub struct Builder {
+    sorter: Sorter,
+    /// The key, a zero byte, then the value.
+    record: Vec<u8>,
+    records: u64,
+    claims: [u8; DEPTHS],
+    ranges: Vec<(IpNet, Tag)>,
+    patterns: Vec<(Pattern, Tag)>,
+    scratch_folder: PathBuf,
+}
+
+impl Builder {
+    pub fn new(scratch_folder: &Path) -> Self {
+        Self {
+            sorter: Sorter::new(scratch_folder, SORT_MEMORY),
+            record: Vec::new(),
+            records: 0,
+            claims: [0; DEPTHS],
+            ranges: Vec::new(),
+            patterns: Vec::new(),
+            scratch_folder: scratch_folder.into(),
+        }
+    }
+
+    /// `part` numbers the list, or category, that the rule belongs to.
+    #[inline]
+    pub fn add(&mut self, part: u16, rule: Rule) -> io::Result<()> {
+        let tag = Tag { part, effect: rule.effect, withdraws: rule.withdraws };
+        match rule.matcher {
+            Matcher::Site(site) => return self.add_site(&site, tag),
+            Matcher::Range(range) => self.ranges.push((range, tag)),
+            Matcher::Pattern(pattern) => self.patterns.push((pattern.into_owned(), tag)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add_site(&mut self, site: &Site, tag: Tag) -> io::Result<()> {
+        let value = Value { tag, reach: site.reach, port: site.port, spelling: &[] };
+        let Some(path) = &site.path else {
+            self.claims[key::depth(&site.host)] |= Claim::from(site.reach) as u8;
+            return self.push(&site.host, &[], &value);
+        };
+        self.claims[key::depth(&site.host)] |= Claim::HasPaths as u8;
+        self.push(
+            &site.host,
+            &[PATHS_MARK],
+            &Value { tag: Tag { effect: Effect::Plain, withdraws: false, ..tag }, ..value },
+        )?;
+        let spelling = if site.match_case { path.as_bytes() } else { &[] };
+        self.push(&site.host, path.to_ascii_lowercase().as_bytes(), &Value { spelling, ..value })
+    }
+
+    #[inline]
+    fn push(&mut self, host: &Host, after_host: &[u8], value: &Value) -> io::Result<()> {
+        let mut reversed = Reversed::new();
+        key::reverse(host, &mut reversed);
+        self.record.clear();
+        self.record.extend_from_slice(&reversed);
+        self.record.extend_from_slice(after_host);
+        self.record.push(0);
+        value.encode(&mut self.record);
+        self.records += 1;
+        self.sorter.push(&self.record)
+    }
+
+    /// Writes the segment. `progress` is told the fraction done.
+    pub fn finish(
+        mut self,
+        file: &File,
+        identity: u64,
+        (kind, rate): (Kind, f64),
+        (parts, notes): (u16, Vec<u8>),
+        progress: &dyn Fn(f64),
+    ) -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(256 << 10, file);
+        let mut table = TableWriter::new(&mut out, identity);
+        let mut hashes = Hashes::new(&self.scratch_folder);
+        let mut done = 0u64;
+        self.sorter.finish(|record| {
+            done += 1;
+            if done.is_multiple_of(1 << 16) {
+                progress(done as f64 / self.records as f64);
+            }
+            let (key, value) = record.split_at(memchr::memchr(0, record).unwrap_or(0));
+            match table.add(key, &value[1..])? {
+                Some(shared) => hashes.add_record(key, &value[1..], shared),
+                None => Ok(()),
+            }
+        })?;
+        let (table_size, directory) = table.finish()?;
+        let has_addresses = !self.ranges.is_empty() || self.claims[0] & Claim::Exact as u8 != 0;
+        for (host, _) in self.patterns.iter().filter_map(|(pattern, _)| pattern.anchor.as_ref()) {
+            let mut reversed = Reversed::new();
+            key::reverse(host, &mut reversed);
+            self.claims[key::depth(host)] |= Claim::HasPatterns as u8;
+            hashes.add(Claim::HasPatterns.hash(key::name_hash(&reversed)))?;
+        }
+        let filter = Filter::build(Layout::for_rate(kind, hashes.count(), rate), &mut hashes)?;
+        let Self { claims, ranges, patterns, .. } = self;
+        let summary =
+            Summary { layout: filter.layout().clone(), claims, parts, has_addresses, ranges, patterns, notes };
+        let summary = postcard::to_stdvec(&summary).map_err(io::Error::other)?;
+        write_tail(&mut out, identity, table_size, [filter.bits().as_bytes(), &directory, &summary])
+    }
+}
+
+/// The filter's keys. They wait on disk, because the filter is sized by their final number.
+struct Hashes {
+    spool: BufWriter<SpooledTempFile>,
+    count: u64,
+    last: u64,
+}
+
+impl Hashes {
+    fn new(folder: &Path) -> Self {
+        Self {
+            spool: BufWriter::with_capacity(64 << 10, tempfile::spooled_tempfile_in(1 << 20, folder)),
+            count: 0,
+            last: 0,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, hash: u64) -> io::Result<()> {
+        if std::mem::replace(&mut self.last, hash) == hash && self.count > 0 {
+            return Ok(());
+        }
+        self.count += 1;
+        self.spool.write_all(&hash.to_ne_bytes())
+    }
+
+    /// `shared` bytes of the key are also the previous key's, so the steps within them are already in.
+    #[inline]
+    fn add_record(&mut self, key: &[u8], value: &[u8], shared: usize) -> io::Result<()> {
+        let (name, path) = key.split_at(memchr::memchr2(b'/', PATHS_MARK, key).unwrap_or(key.len()));
+        let name_hash = key::name_hash(name);
+        match path {
+            [] => self.add(Claim::from(Value::decode(value).ok_or(io::ErrorKind::InvalidData)?.reach).hash(name_hash)),
+            [PATHS_MARK] => self.add(Claim::HasPaths.hash(name_hash)),
+            _ => {
+                let (mut place, mut end) = (PathHash::root(name_hash), name.len());
+                for piece in pieces(path) {
+                    (place, end) = (place.then(piece), end + piece.len());
+                    if end == key.len() {
+                        self.add(place.rule_ends_here())?;
+                    } else if end >= shared {
+                        self.add(place.rule_goes_on())?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Keys for Hashes {
+    type Error = io::Error;
+
+    fn count(&self) -> u64 {
+        self.count
+    }
+
+    fn for_each_batch(&mut self, visit: &mut dyn FnMut(&[u64])) -> io::Result<()> {
+        self.spool.rewind()?;
+        let (mut buffer, mut left) = (vec![0u64; 8192], self.count as usize);
+        while left > 0 {
+            let batch = &mut buffer[..left.min(8192)];
+            self.spool.get_mut().read_exact(bytemuck::cast_slice_mut(batch))?;
+            visit(batch);
+            left -= batch.len();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,253 @@
+//! Finds every rule that matches a target: probe the filter, and read the table only on a "maybe".
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+
+use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Value};
+use super::patterns::Views;
+use super::{Error, Segment, Wait};
+use crate::canonical::{Host, Readings, Target, covers, pieces};
+use crate::rules::{Matcher, Reach, Rule};
+
+#[derive(Debug, PartialEq)]
+pub struct Match<'a> {
+    /// Counts on from one segment to the next.
+    pub part: usize,
+    pub rule: Rule<'a>,
+}
+
+/// How the filter answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub negatives: u32,
+    /// Each cost one read of the table.
+    pub maybes: u32,
+    /// The maybes for which the table had no such key.
+    pub false_positives: u32,
+}
+
+/// What a lookup may do, and what it found.
+pub struct Search<'a> {
+    pub wait: Wait,
+    pub matches: Vec<Match<'a>>,
+    pub counts: Counts,
+}
+
+impl Search<'_> {
+    #[inline]
+    pub fn new(wait: Wait) -> Self {
+        Self { wait, matches: Vec::new(), counts: Counts::default() }
+    }
+}
+
+pub struct Index {
+    segments: Vec<Arc<Segment>>,
+    /// Every segment's claims together.
+    claims: [u8; DEPTHS],
+}
+
+/// The host, or one of its parent domains.
+struct Suffix {
+    hash: u64,
+    length: usize,
+    depth: usize,
+}
+
+/// A host and those of its suffixes that are as deep as some rule.
+struct Suffixes {
+    reversed: Reversed,
+    all: ArrayVec<Suffix, { Host::MAX_LEN.div_ceil(2) }>,
+}
+
+impl Index {
+    pub fn new(segments: Vec<Arc<Segment>>) -> Self {
+        let claims = std::array::from_fn(|depth| segments.iter().fold(0, |all, segment| all | segment.claims[depth]));
+        Self { segments, claims }
+    }
+
+    pub fn segments(&self) -> &[Arc<Segment>] {
+        &self.segments
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        self.segments.iter().any(|segment| segment.has_addresses)
+    }
+
+    #[inline]
+    pub fn search<'a>(&'a self, target: &'a Target<'a>, search: &mut Search<'a>) -> Result<(), Error> {
+        let mut suffixes = Suffixes { reversed: Reversed::new(), all: ArrayVec::new() };
+        self.prepare(&target.host, &mut suffixes);
+        let mut first_part = 0;
+        for segment in &self.segments {
+            let found_before = search.matches.len();
+            Lookup { segment, target, reversed: &suffixes.reversed, search }.run(&suffixes.all)?;
+            search.matches[found_before..].iter_mut().for_each(|found| found.part += first_part);
+            first_part += usize::from(segment.parts);
+        }
+        Ok(())
+    }
+
+    /// The parts that have a path rule on this host, confirmed in the table.
+    pub fn parts_with_paths(&self, target: &Target, wait: Wait) -> Result<Vec<usize>, Error> {
+        let mut suffixes = Suffixes { reversed: Reversed::new(), all: ArrayVec::new() };
+        self.prepare(&target.host, &mut suffixes);
+        let (mut parts, mut first_part, mut search) = (Vec::new(), 0, Search::new(wait));
+        for segment in &self.segments {
+            let mut lookup = Lookup { segment, target, reversed: &suffixes.reversed, search: &mut search };
+            for suffix in &suffixes.all {
+                let name = &suffixes.reversed[..suffix.length];
+                let mut add = |part: u16| parts.push(first_part + usize::from(part));
+                if lookup.claims(suffix, Claim::HasPatterns) {
+                    segment.patterns.parts_with_paths(name, &target.host).for_each(&mut add);
+                }
+                if lookup.claims(suffix, Claim::HasPaths) {
+                    lookup.confirm(suffix, &[name, &[PATHS_MARK]].concat(), |_, value| add(value.tag.part))?;
+                }
+            }
+            first_part += usize::from(segment.parts);
+        }
+        Ok(parts)
+    }
+
+    /// Hashes every suffix before any is probed, so that their cache misses overlap.
+    #[inline]
+    fn prepare(&self, host: &Host, Suffixes { reversed, all }: &mut Suffixes) {
+        key::reverse(host, reversed);
+        let mut add = |length: usize, depth: usize| {
+            if self.claims[depth] != 0 {
+                let hash = key::name_hash(&reversed[..length]);
+                self.segments.iter().take(1).for_each(|largest| largest.filter.prefetch(hash));
+                all.push(Suffix { hash, length, depth });
+            }
+        };
+        let mut depth = 0;
+        if host.address().is_none() {
+            depth = 1;
+            for (at, _) in reversed.iter().enumerate().filter(|(_, byte)| **byte == b'.') {
+                add(at, depth);
+                depth = (depth + 1).min(DEPTHS - 1);
+            }
+        }
+        add(reversed.len(), depth);
+    }
+}
+
+/// One target's search of one segment.
+struct Lookup<'a, 's> {
+    segment: &'a Segment,
+    target: &'a Target<'a>,
+    reversed: &'s [u8],
+    search: &'s mut Search<'a>,
+}
+
+impl<'a> Lookup<'a, '_> {
+    #[inline]
+    fn run(&mut self, suffixes: &[Suffix]) -> Result<(), Error> {
+        let mut anchors = Vec::new();
+        for suffix in suffixes {
+            let name = &self.reversed[..suffix.length];
+            let partial_reach = if self.is_whole(suffix) { Reach::Exact } else { Reach::Below };
+            if self.claims(suffix, Claim::Subtree) || self.claims(suffix, partial_reach.into()) {
+                self.confirm(suffix, name, |this, value| this.accept(suffix, value, None))?;
+            }
+            if let Some(resource) = &self.target.resource
+                && self.claims(suffix, Claim::HasPaths)
+            {
+                self.walk_paths(suffix, resource)?;
+            }
+            if self.claims(suffix, Claim::HasPatterns) {
+                anchors.push(name);
+            }
+        }
+        if !anchors.is_empty() || self.segment.patterns.has_floating() {
+            self.segment.patterns.search(&Views::of(self.target), &anchors, |found| self.search.matches.push(found));
+        }
+        if let Some(address) = self.target.host.address().filter(|_| !self.segment.ranges.is_empty()) {
+            let found = self.segment.ranges.containing(address);
+            self.search.matches.extend(
+                found.map(|(range, tag)| Match { part: tag.part.into(), rule: tag.rule(Matcher::Range(range)) }),
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn is_whole(&self, suffix: &Suffix) -> bool {
+        suffix.length == self.reversed.len()
+    }
+
+    #[inline]
+    fn claims(&mut self, suffix: &Suffix, claim: Claim) -> bool {
+        self.segment.claims[suffix.depth] & claim as u8 != 0 && self.probe(claim.hash(suffix.hash))
+    }
+
+    #[inline]
+    fn probe(&mut self, hash: u64) -> bool {
+        let is_maybe = self.segment.filter.may_contain(hash);
+        self.search.counts.negatives += u32::from(!is_maybe);
+        is_maybe
+    }
+
+    /// Follows each reading of the path for as long as the filter says that some rule goes that way.
+    #[inline(never)]
+    fn walk_paths(&mut self, suffix: &Suffix, resource: &str) -> Result<(), Error> {
+        let readings = Readings::of(resource);
+        for reading in readings.iter() {
+            let lowercase = reading.to_ascii_lowercase();
+            let (mut place, mut end) = (PathHash::root(suffix.hash), 0);
+            for piece in pieces(lowercase.as_bytes()) {
+                (place, end) = (place.then(piece), end + piece.len());
+                if end > 1 && self.probe(place.rule_ends_here()) {
+                    let path = &lowercase[..end];
+                    self.confirm(
+                        suffix,
+                        &[&self.reversed[..suffix.length], path.as_bytes()].concat(),
+                        |this, value| {
+                            // What lets a request through must hold in both readings.
+                            let holds_in = |reading: &str| match str::from_utf8(value.spelling) {
+                                Ok("") => {
+                                    !value.tag.effect.is_exception() || covers(path, &reading.to_ascii_lowercase())
+                                }
+                                spelling => spelling.is_ok_and(|spelling| covers(spelling, reading)),
+                            };
+                            if readings.iter().all(holds_in) {
+                                this.accept(suffix, value, Some(path));
+                            }
+                        },
+                    )?;
+                }
+                if !self.probe(place.rule_goes_on()) {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads `key` from the table, and visits the values whose reach and port fit the target.
+    #[inline(never)]
+    fn confirm(&mut self, suffix: &Suffix, key: &[u8], mut visit: impl FnMut(&mut Self, Value)) -> Result<(), Error> {
+        let (segment, mut is_present) = (self.segment, false);
+        let read = segment.table.get(key, self.search.wait, |bytes| {
+            let value = Value::decode(bytes).filter(|value| value.tag.part < segment.parts)?;
+            is_present = true;
+            if value.reach.includes(self.is_whole(suffix)) && value.port.is_none_or(|port| port == self.target.port) {
+                visit(self, value);
+            }
+            Some(())
+        });
+        if matches!(read, Err(Error::Damaged(_) | Error::Io(_))) {
+            segment.mark_damaged();
+        }
+        read?;
+        self.search.counts.maybes += 1;
+        self.search.counts.false_positives += u32::from(!is_present);
+        Ok(())
+    }
+
+    fn accept(&mut self, suffix: &Suffix, value: Value, path: Option<&str>) {
+        let host = self.target.host.suffix(self.reversed.len() - suffix.length);
+        self.search.matches.push(Match { part: value.tag.part.into(), rule: value.into_rule(host, path) });
+    }
+}

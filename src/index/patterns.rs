@@ -1,0 +1,201 @@
+//! Wildcard and regex rules stay in memory. Few are tried on any one URL: those tied to its host
+//! whose literal prefix fits, and those whose clue text it holds.
+
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use arrayvec::ArrayVec;
+use regex_automata::meta::Regex;
+
+use super::key::{self, Reversed, Tag};
+use super::nested::Nesting;
+use super::{Error, Match};
+use crate::canonical::{Host, Target, pattern_readings};
+use crate::rules::{Matcher, Pattern, Syntax, UNKNOWN_PATH, UrlText, compile_regex};
+
+struct Entry {
+    pattern: Pattern,
+    tag: Tag,
+    /// Compiled on first use, since most regexes never get that far.
+    regex: OnceLock<Option<Box<Regex>>>,
+}
+
+pub struct Patterns {
+    entries: Vec<Entry>,
+    /// A reversed host, a space and a literal prefix, with the entry's number. Sorted.
+    anchored: Vec<(Box<[u8]>, u32)>,
+    nesting: Nesting,
+    /// The same for each distinct host, reach and part that has a rule which needs the path.
+    path_hosts: Vec<(Box<[u8]>, u32)>,
+    clues: Option<AhoCorasick>,
+    clue_owners: Vec<u32>,
+    without_clue: Vec<u32>,
+}
+
+impl Patterns {
+    pub fn new(patterns: Vec<(Pattern, Tag)>) -> Result<Self, Error> {
+        let (mut anchored, mut path_hosts, mut clues, mut without_clue) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut seen = std::collections::HashSet::new();
+        for ((pattern, tag), number) in patterns.iter().zip(0..) {
+            if let Some((host, reach)) = &pattern.anchor {
+                let mut reversed = Reversed::new();
+                key::reverse(host, &mut reversed);
+                anchored.push((anchor_key(&reversed, &pattern.literal_prefix()).into(), number));
+                if pattern.needs_path() && seen.insert((host, *reach as u8, tag.part)) {
+                    path_hosts.push((reversed[..].into(), number));
+                }
+                continue;
+            }
+            let found = pattern.clues();
+            without_clue.extend(found.is_empty().then_some(number));
+            clues.extend(found.into_iter().map(|clue| (clue, number)));
+        }
+        anchored.sort();
+        path_hosts.sort();
+        let (clues, clue_owners): (Vec<_>, _) = clues.into_iter().unzip();
+        let automaton =
+            || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).prefilter(false).build(&clues);
+        Ok(Self {
+            clues: (!clues.is_empty())
+                .then(automaton)
+                .transpose()
+                .map_err(|_| Error::Damaged("it has too many patterns"))?,
+            nesting: Nesting::of(&anchored, |outer: &(Box<[u8]>, u32), inner| inner.0.starts_with(&outer.0)),
+            entries: patterns
+                .into_iter()
+                .map(|(pattern, tag)| Entry { pattern, tag, regex: OnceLock::new() })
+                .collect(),
+            anchored,
+            path_hosts,
+            clue_owners,
+            without_clue,
+        })
+    }
+
+    /// Whether some patterns are tied to no host, so that every request must be shown to them.
+    #[inline]
+    pub fn has_floating(&self) -> bool {
+        self.clues.is_some() || !self.without_clue.is_empty()
+    }
+
+    /// The parts that have a path pattern tied to `reversed`, which is `host` or a parent of it.
+    pub fn parts_with_paths(&self, reversed: &[u8], host: &Host) -> impl Iterator<Item = u16> {
+        let start = self.path_hosts.partition_point(|(key, _)| **key < *reversed);
+        let tied = self.path_hosts[start..].iter().take_while(move |(key, _)| **key == *reversed);
+        tied.map(|(_, number)| &self.entries[*number as usize])
+            .filter(|entry| entry.reaches(host))
+            .map(|entry| entry.tag.part)
+    }
+
+    /// `anchors` are the reversed hosts that the filter says may have patterns.
+    pub fn search<'a>(&'a self, views: &Views, anchors: &[&[u8]], mut found: impl FnMut(Match<'a>)) {
+        let mut candidates = Vec::new();
+        for url in views.all().map(|view| &view.lowercase) {
+            for key in anchors.iter().map(|reversed| anchor_key(reversed, url.after_host())) {
+                let starting_before = self.anchored.partition_point(|(prefix, _)| **prefix <= *key);
+                let nearby = self.nesting.candidates(starting_before).map(|at| &self.anchored[at]);
+                candidates.extend(nearby.filter(|(prefix, _)| key.starts_with(prefix)).map(|(_, number)| *number));
+            }
+            for clue in self.clues.iter().flat_map(|clues| clues.find_overlapping_iter(url.as_str())) {
+                // A URL that repeats its clues must not grow the list without bound.
+                if candidates.len() == candidates.capacity() {
+                    distinct(&mut candidates);
+                    candidates.reserve(candidates.len());
+                }
+                candidates.push(self.clue_owners[clue.pattern()]);
+            }
+        }
+        distinct(&mut candidates);
+        for entry in candidates.iter().chain(&self.without_clue).map(|&number| &self.entries[number as usize]) {
+            if entry.matches(views) {
+                found(Match {
+                    part: entry.tag.part.into(),
+                    rule: entry.tag.rule(Matcher::Pattern(Cow::Borrowed(&entry.pattern))),
+                });
+            }
+        }
+    }
+}
+
+fn distinct(numbers: &mut Vec<u32>) {
+    numbers.sort_unstable();
+    numbers.dedup();
+}
+
+fn anchor_key(reversed: &[u8], after_host: &str) -> Vec<u8> {
+    [reversed, b" ", after_host.as_bytes()].concat()
+}
+
+impl Entry {
+    fn reaches(&self, host: &Host) -> bool {
+        self.pattern
+            .anchor
+            .as_ref()
+            .is_none_or(|(anchor, reach)| host.is_within(anchor) && reach.includes(host == anchor))
+    }
+
+    fn matches(&self, views: &Views) -> bool {
+        let Self { pattern, tag, .. } = self;
+        if !self.reaches(&views.target.host) || pattern.unless.iter().any(|spared| views.target.host.is_within(spared))
+        {
+            return false;
+        }
+        let matches_view = |view: &View| match pattern.match_case {
+            true => self.is_found(&UrlText::new(views.target.scheme, &views.target.host, view.port, &view.resource)),
+            false => self.is_found(&view.lowercase),
+        };
+        if !pattern.needs_path() {
+            return views.all().take(1).any(matches_view);
+        }
+        let matches_reading = |reading: &ArrayVec<View, 2>| reading.iter().any(matches_view);
+        // What lets a request through, or closes a whole tunnel, must hold however the path is read.
+        match pattern.allows || tag.effect.is_exception() || views.target.resource.is_none() {
+            true => views.readings[..views.required].iter().all(matches_reading),
+            false => views.readings.iter().any(matches_reading),
+        }
+    }
+
+    fn is_found(&self, url: &UrlText) -> bool {
+        if self.pattern.syntax == Syntax::Glob {
+            return self.pattern.glob_matches(url);
+        }
+        let regex =
+            self.regex.get_or_init(|| compile_regex(&self.pattern.text, self.pattern.match_case).ok().map(Box::new));
+        regex.as_ref().is_some_and(|regex| self.pattern.is_found(url, |text| regex.is_match(text)))
+    }
+}
+
+struct View<'t> {
+    port: Option<u16>,
+    resource: Cow<'t, str>,
+    lowercase: UrlText,
+}
+
+/// The ways to write out a target. A pattern with no port covers every port, so each reading of the
+/// path comes both with and without an unusual one.
+pub struct Views<'t> {
+    target: &'t Target<'t>,
+    readings: ArrayVec<ArrayVec<View<'t>, 2>, 3>,
+    required: usize,
+}
+
+impl<'t> Views<'t> {
+    pub fn of(target: &'t Target<'t>) -> Self {
+        let hidden = || (["/", UNKNOWN_PATH].into_iter().map(Cow::Borrowed).collect(), 2);
+        let (resources, required) = target.resource.as_deref().map_or_else(hidden, pattern_readings);
+        let ports = [None, Some(target.port)];
+        let ports = &ports[..if target.port == target.scheme.default_port() { 1 } else { 2 }];
+        let readings = resources.iter().map(|resource: &Cow<'t, str>| {
+            let lowercase = |port| UrlText::new(target.scheme, &target.host, port, resource).into_lowercase();
+            ports.iter().map(|&port| View { port, resource: resource.clone(), lowercase: lowercase(port) }).collect()
+        });
+        Self { target, readings: readings.collect(), required }
+    }
+
+    /// Whatever matches a tunnel matches its first reading, so that one is enough to find candidates.
+    fn all(&self) -> impl Iterator<Item = &View<'t>> {
+        self.readings.iter().take(if self.target.resource.is_some() { 3 } else { 1 }).flatten()
+    }
+}

@@ -1,0 +1,265 @@
+//! Sorted records in small, front-coded, checksummed blocks. Finding a key costs one positioned read.
+
+use std::cmp::Ordering;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Error, Wait, head, shared_prefix};
+use crate::os::files::read_cached;
+
+const BLOCK_BYTES: usize = 480;
+const BLOCKS_PER_SIGNPOST: usize = 8;
+const MALFORMED: Error = Error::Damaged("a block is malformed");
+
+/// Seeding with the file's identity and the offset also catches a block that is whole but misplaced.
+fn checksum(block: &[u8], salt: u64, offset: u64) -> [u8; 4] {
+    (xxh3_64_with_seed(block, salt ^ offset) as u32).to_le_bytes()
+}
+
+pub struct TableWriter<W> {
+    out: W,
+    salt: u64,
+    written: u64,
+    block: Vec<u8>,
+    last_key: Vec<u8>,
+    last_value: Vec<u8>,
+    /// For each block: the shortest key that sorts after every earlier block, then the block's size.
+    directory: Vec<u8>,
+}
+
+impl<W: Write> TableWriter<W> {
+    pub fn new(out: W, salt: u64) -> Self {
+        let directory = vec![0];
+        Self { out, salt, written: 0, block: Vec::new(), last_key: Vec::new(), last_value: Vec::new(), directory }
+    }
+
+    /// Records come in order, and a key may have several values. Returns how many bytes the key
+    /// shares with the one before, or `None` for a repeated record, which is left out.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], value: &[u8]) -> io::Result<Option<usize>> {
+        let shared = shared_prefix(key, &self.last_key);
+        let is_same_key = shared == key.len() && shared == self.last_key.len();
+        let is_same_value = value == self.last_value;
+        if is_same_key && is_same_value {
+            return Ok(None);
+        }
+        if key.get(shared) < self.last_key.get(shared) {
+            return Err(io::Error::other("index records came out of order"));
+        }
+        if self.block.len() >= BLOCK_BYTES && !is_same_key {
+            self.end_block()?;
+            put_bytes(&mut self.directory, &key[..=shared]);
+        }
+        let (elided, has_value) = if self.block.is_empty() { (0, true) } else { (shared, !is_same_value) };
+        put_number(&mut self.block, elided);
+        put_number(&mut self.block, (key.len() - elided) << 1 | usize::from(has_value));
+        self.block.extend_from_slice(&key[elided..]);
+        if has_value {
+            put_bytes(&mut self.block, value);
+            value.clone_into(&mut self.last_value);
+        }
+        key.clone_into(&mut self.last_key);
+        Ok(Some(shared))
+    }
+
+    /// Returns the bytes written and the directory.
+    pub fn finish(mut self) -> io::Result<(u64, Vec<u8>)> {
+        self.end_block()?;
+        Ok((self.written, self.directory))
+    }
+
+    fn end_block(&mut self) -> io::Result<()> {
+        self.block.extend(checksum(&self.block, self.salt, self.written));
+        self.out.write_all(&self.block)?;
+        put_number(&mut self.directory, self.block.len());
+        self.written += self.block.len() as u64;
+        self.block.clear();
+        Ok(())
+    }
+}
+
+/// Where to start reading the directory.
+struct Signpost {
+    entry: usize,
+    offset: u64,
+}
+
+pub struct Table {
+    file: File,
+    salt: u64,
+    directory: Vec<u8>,
+    signposts: Vec<Signpost>,
+    /// The start of each signpost's key, kept apart so that a search touches few cache lines.
+    heads: Vec<u128>,
+}
+
+impl Table {
+    pub fn new(file: File, salt: u64, directory: Vec<u8>, size: u64) -> Result<Self, Error> {
+        let (mut signposts, mut heads) = (Vec::new(), Vec::new());
+        let (mut rest, mut offset) = (&directory[..], 0u64);
+        for block in 0.. {
+            let entry = directory.len() - rest.len();
+            let Some((first_key, length)) = take_entry(&mut rest) else { break };
+            if block % BLOCKS_PER_SIGNPOST == 0 {
+                signposts.push(Signpost { entry, offset });
+                heads.push(head(first_key));
+            }
+            offset = offset.saturating_add(length as u64);
+        }
+        if offset != size || signposts.is_empty() {
+            return Err(Error::Damaged("its directory does not add up"));
+        }
+        Ok(Self { file, salt, directory, signposts, heads })
+    }
+
+    /// Visits each value of `key`.
+    pub fn get(&self, key: &[u8], wait: Wait, visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
+        let (offset, length) = self.locate(key).ok_or(MALFORMED)?;
+        let (mut small, mut large) = ([0; BLOCK_BYTES + 160], Vec::new());
+        let block = small.get_mut(..length).unwrap_or_else(|| {
+            large.resize(length, 0);
+            &mut large
+        });
+        match wait {
+            Wait::Allowed => self.file.read_exact_at(block, offset)?,
+            Wait::Forbidden if read_cached(&self.file, block, offset)? => {}
+            Wait::Forbidden => return Err(Error::WouldWait),
+        }
+        match block.split_last_chunk() {
+            Some((records, stored)) if *stored == checksum(records, self.salt, offset) => {
+                scan(records, key, visit).ok_or(MALFORMED)
+            }
+            _ => Err(Error::Damaged("a block fails its checksum")),
+        }
+    }
+
+    /// The offset and length of the only block that could hold `key`.
+    fn locate(&self, key: &[u8]) -> Option<(u64, usize)> {
+        let entries = |signpost: &Signpost| &self.directory[signpost.entry..];
+        let key_head = head(key);
+        let mut after = self.heads.partition_point(|&head| head <= key_head);
+        if self.heads.get(after.checked_sub(1)?) == Some(&key_head) {
+            let is_before =
+                |signpost: &Signpost| take_entry(&mut entries(signpost)).is_some_and(|(first_key, _)| first_key <= key);
+            after = self.signposts[..after].partition_point(is_before);
+        }
+        let signpost = &self.signposts[after.checked_sub(1)?];
+        let (mut rest, mut found) = (entries(signpost), (signpost.offset, 0));
+        while let Some((_, length)) = take_entry(&mut rest).filter(|(first_key, _)| *first_key <= key) {
+            found = (found.0 + found.1 as u64, length);
+        }
+        Some(found)
+    }
+}
+
+/// Never rebuilds a key: it is enough to know how much of `key` the previous record matched.
+fn scan(mut records: &[u8], key: &[u8], mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
+    let (mut matched, mut value) = (0, &[][..]);
+    while !records.is_empty() {
+        let (shared, header) = (take_number(&mut records)?, take_number(&mut records)?);
+        let suffix = records.split_off(..header >> 1)?;
+        if header & 1 == 1 {
+            value = take_bytes(&mut records)?;
+        }
+        match shared.cmp(&matched) {
+            Ordering::Greater => continue,
+            Ordering::Less => break,
+            Ordering::Equal => {}
+        }
+        let common = shared_prefix(suffix, &key[matched..]);
+        matched += common;
+        match suffix.get(common).cmp(&key.get(matched)) {
+            Ordering::Less => {}
+            Ordering::Equal => visit(value)?,
+            Ordering::Greater => break,
+        }
+    }
+    Some(())
+}
+
+#[inline]
+fn put_number(out: &mut Vec<u8>, mut number: usize) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+fn take_number(bytes: &mut &[u8]) -> Option<usize> {
+    let mut number = 0;
+    for shift in [0, 7, 14, 21, 28] {
+        let byte = *bytes.split_off_first()?;
+        number |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+#[inline]
+fn take_bytes<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
+    let length = take_number(bytes)?;
+    bytes.split_off(..length)
+}
+
+#[inline]
+fn take_entry<'d>(directory: &mut &'d [u8]) -> Option<(&'d [u8], usize)> {
+    Some((take_bytes(directory)?, take_number(directory)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn finds_exactly_what_was_written() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut key = || {
+            let start = if random.bool() { &b"a long shared beginning"[..] } else { b"" };
+            start.iter().copied().chain((0..random.usize(1..9)).map(|_| random.u8(1..5))).collect::<Vec<u8>>()
+        };
+        let records: BTreeSet<_> = (0..30_000).map(|n| (key(), vec![n as u8 % 3; 1 + n % 2])).collect();
+        let mut file = tempfile::tempfile().unwrap();
+        let mut writer = TableWriter::new(&mut file, 9);
+        records.iter().for_each(|(key, value)| assert!(writer.add(key, value).unwrap().is_some()));
+        assert!(writer.add(b"\x01", b"x").is_err());
+        let (size, directory) = writer.finish().unwrap();
+        let table = Table::new(file, 9, directory, size).unwrap();
+        for key in (0..10_000).map(|_| key()) {
+            let mut found = Vec::new();
+            let collect = |value: &[u8]| {
+                found.push((key.clone(), value.to_vec()));
+                Some(())
+            };
+            table.get(&key, Wait::Allowed, collect).unwrap();
+            assert!(found.iter().eq(records.range((key.clone(), vec![])..(key.clone(), vec![9]))));
+        }
+    }
+
+    #[test]
+    fn arbitrary_blocks_and_directories_never_panic() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut scanned = 0;
+        for _ in 0..20_000 {
+            let bytes: Vec<u8> = (0..random.usize(..24))
+                .map(|_| if random.u8(..8) == 0 { random.u8(..) } else { random.u8(..5) })
+                .collect();
+            scanned += usize::from(scan(&bytes, &[1, 2], |_| Some(())).is_some());
+        }
+        assert!((1..20_000).contains(&scanned));
+        assert!(Table::new(tempfile::tempfile().unwrap(), 0, vec![0, 9], 8).is_err());
+    }
+}

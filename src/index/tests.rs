@@ -1,0 +1,80 @@
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::*;
+use crate::canonical::Target;
+use crate::filter::Kind;
+use crate::rules::{Options, Parser};
+
+fn build(lines: impl Iterator<Item = String>) -> File {
+    let mut builder = Builder::new(&std::env::temp_dir());
+    let mut parser = Parser::new("", true, Options::default()).unwrap();
+    for line in lines {
+        parser.line(&line, &mut |rule| builder.add(0, rule.unwrap()).unwrap()).unwrap();
+    }
+    let file = tempfile::tempfile().unwrap();
+    builder.finish(&file, 7, (Kind::Blocked, 0.001), (1, Vec::new()), &|_| {}).unwrap();
+    file
+}
+
+fn open(file: &File) -> Result<Index, Error> {
+    Ok(Index::new(vec![Arc::new(Segment::open(file.try_clone()?, 7)?)]))
+}
+
+fn look_up(index: &Index, url: &str) -> Result<(usize, Counts), Error> {
+    let (target, mut search) = (Target::parse(url).unwrap(), Search::new(Wait::Allowed));
+    index.search(&target, &mut search)?;
+    Ok((search.matches.len(), search.counts))
+}
+
+#[test]
+fn no_flipped_byte_or_lost_tail_gives_a_wrong_answer() {
+    let others = ["192.0.2.0/24", "||a*.glob.test^", "files.test/a/b"].map(String::from);
+    let file = build((0..120).map(|n| format!("host{n}.test")).chain(others));
+    let listed = (0..120)
+        .map(|n| format!("host{n}.test"))
+        .chain(["192.0.2.1", "ab.glob.test", "http://files.test/a/b"].map(String::from));
+    let listed: Vec<_> = listed.collect();
+    let serving = open(&file).unwrap();
+    let is_noticed = |index: Result<&Index, &Error>| {
+        let Ok(index) = index else { return true };
+        assert!(!matches!(look_up(index, "clean.test"), Ok((1.., _))));
+        let answers: Vec<_> = listed.iter().map(|url| look_up(index, url)).collect();
+        assert!(answers.iter().flatten().all(|(found, _)| *found == 1));
+        answers.iter().any(Result::is_err)
+    };
+    assert!(!is_noticed(Ok(&serving)));
+    let size = file.metadata().unwrap().len();
+    for offset in 0..size {
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, offset).unwrap();
+        file.write_all_at(&[byte[0] ^ (1 << (offset % 8))], offset).unwrap();
+        assert!(is_noticed(open(&file).as_ref()), "byte {offset} of {size}");
+        is_noticed(Ok(&serving));
+        file.write_all_at(&byte, offset).unwrap();
+    }
+    for length in (0..size).rev().step_by(13) {
+        file.set_len(length).unwrap();
+        assert!(open(&file).is_err());
+        is_noticed(Ok(&serving));
+    }
+    assert!(is_noticed(Ok(&serving)));
+}
+
+#[test]
+fn another_segment_cannot_pass_for_this_one() {
+    assert!(Segment::open(build(["a.test".to_owned()].into_iter()), 8).is_err());
+}
+
+#[test]
+fn clean_requests_stay_off_the_disk_even_on_a_busy_host() {
+    let paths = (0..5000).map(|n| format!("code.test/user{}/repo{n}/raw/main/x.exe", n % 900));
+    let index = open(&build(paths.chain((0..5000).map(|n| format!("=site{n}.test"))))).unwrap();
+    let clean = |n| {
+        [format!("http://code.test/user{n}/repo{n}/raw/main/docs/a.md?x=1&y=2"), format!("http://www.site{n}.test/")]
+    };
+    let reading = (0..5000).flat_map(clean).filter(|url| look_up(&index, url).unwrap().1.maybes > 0).count();
+    assert!(reading < 100, "{reading} of 10,000 read the table");
+    assert_eq!(look_up(&index, "http://code.test/user7/repo907/raw/main/x.exe?dl").unwrap().0, 1);
+}
