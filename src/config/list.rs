@@ -1,0 +1,212 @@
+//! One configured list.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::values::one_or_many;
+use super::{Schedule, presets};
+use crate::rules::{Format, Options};
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    ForceBlock,
+    Allow,
+    #[default]
+    Block,
+}
+
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ForceBlock => "force-block",
+            Self::Allow => "allow",
+            Self::Block => "block",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct List {
+    pub name: String,
+    pub source: Source,
+    pub action: Action,
+    pub options: Options,
+    pub categories: Vec<String>,
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Path(PathBuf),
+    Subscription(Subscription),
+    /// The file that `bloomgate allow` or `block` writes. It need not exist, and applies to every group.
+    Own(PathBuf),
+    Starter,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Subscription {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub refresh: Duration,
+}
+
+/// Feeds put keys in the userinfo, the query or a folder of the path, so none of those is shown.
+impl fmt::Display for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = file_name(&self.url);
+        let elision = if self.url.path().len() > file.len() + 1 { "/..." } else { "" };
+        write!(f, "{}{elision}/{file}", self.url.origin().ascii_serialization())
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) | Self::Own(path) => path.display().fmt(f),
+            Self::Subscription(subscription) => subscription.fmt(f),
+            Self::Starter => f.write_str("(built in)"),
+        }
+    }
+}
+
+/// The URL's last segment, unless that could be a key.
+fn file_name(url: &Url) -> &str {
+    let last = url.path().rsplit('/').next().unwrap_or_default();
+    let is_word =
+        |part: &str| part.len() <= 16 && (part.len() <= 6 || part.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    if last.split(['.', '-', '_']).all(is_word) { last } else { "" }
+}
+
+/// A `[[list]]` table as written.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ListTable {
+    name: Option<String>,
+    path: Option<PathBuf>,
+    url: Option<String>,
+    preset: Option<String>,
+    action: Action,
+    format: Format,
+    column: Option<toml::Value>,
+    subdomains: Option<bool>,
+    #[serde(deserialize_with = "one_or_many")]
+    categories: Vec<String>,
+    #[serde(with = "humantime_serde")]
+    refresh: Option<Duration>,
+    headers: BTreeMap<String, String>,
+    #[serde(deserialize_with = "one_or_many")]
+    days: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    hours: Vec<String>,
+    time_zone: Option<String>,
+}
+
+impl ListTable {
+    /// Reads a path, a URL or `preset:NAME`. `#games+ads` after it chooses categories.
+    pub fn from_argument(argument: &str, action: Action) -> Self {
+        let is_file = Path::new(argument).exists();
+        let (source, categories) = argument.rsplit_once('#').filter(|_| !is_file).unwrap_or((argument, ""));
+        let categories = categories.split('+').filter(|name| !name.is_empty()).map(String::from).collect();
+        let table = Self { action, categories, ..Self::default() };
+        match source.strip_prefix("preset:") {
+            Some(preset) => Self { preset: Some(preset.into()), ..table },
+            None if source.contains("://") => Self { url: Some(source.into()), ..table },
+            None => Self { path: Some(source.into()), ..table },
+        }
+    }
+
+    /// `taken` holds the earlier lists, whose names this one must not have.
+    pub fn resolve(self, locate: impl Fn(&Path) -> PathBuf, taken: &[List]) -> Result<List> {
+        let (source, default_name) = match (&self.path, &self.url, &self.preset) {
+            (Some(path), None, None) => {
+                ensure!(
+                    !path.to_string_lossy().contains("://"),
+                    "`path` names a file or folder; use `url` for a download"
+                );
+                ensure!(self.headers.is_empty(), "`headers` needs a `url`");
+                (Source::Path(locate(path)), stem(&path.file_name().unwrap_or_default().to_string_lossy()))
+            }
+            (None, Some(url), None) => {
+                let subscription = self.subscription(url)?;
+                let file = Some(file_name(&subscription.url)).filter(|file| !file.is_empty());
+                let name = file.map_or_else(|| subscription.url.host_str().unwrap_or_default().into(), stem);
+                (Source::Subscription(subscription), name)
+            }
+            (None, None, Some(name)) => {
+                (Source::Subscription(self.subscription(presets::find(name)?.url)?), name.clone())
+            }
+            _ => bail!("a list needs exactly one of `path`, `url` and `preset`"),
+        };
+        let is_free =
+            |name: &String| !RESERVED_NAMES.contains(&name.as_str()) && taken.iter().all(|list| list.name != *name);
+        let name = match self.name {
+            Some(name) if name.is_empty() || name.contains(char::is_control) => {
+                bail!("a list's name must be one line of text")
+            }
+            Some(name) if !is_free(&name) => bail!("the list name \"{name}\" is already in use"),
+            Some(name) => name,
+            None => std::iter::once(default_name.clone())
+                .chain((2..).map(|n| format!("{default_name}-{n}")))
+                .find(is_free)
+                .unwrap_or_default(),
+        };
+        let column = self.column.map(|column| column.as_str().map_or_else(|| column.to_string(), String::from));
+        Ok(List {
+            name,
+            source,
+            action: self.action,
+            options: Options {
+                format: self.format,
+                column,
+                subdomains: self.subdomains,
+                allows: self.action == Action::Allow,
+            },
+            categories: self.categories,
+            schedule: Schedule::parse(&self.days, &self.hours, self.time_zone.as_deref())?,
+        })
+    }
+
+    fn subscription(&self, url: &str) -> Result<Subscription> {
+        let url = Url::parse(url).context("the list's URL is not valid")?;
+        ensure!(matches!(url.scheme(), "http" | "https"), "a list's URL must start with http:// or https://");
+        let refresh = self.refresh.unwrap_or(Duration::from_secs(24 * 3600));
+        ensure!((1..=366 * 24 * 3600).contains(&refresh.as_secs()), "`refresh` must be from 1s to 1 year");
+        let header = |(name, value): (&String, &String)| {
+            let pair = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            pair.with_context(|| format!("the header \"{name}\" is not valid"))
+        };
+        Ok(Subscription { url, refresh, headers: self.headers.iter().map(header).collect::<Result<_>>()? })
+    }
+}
+
+/// Names that verdicts use for other things.
+const RESERVED_NAMES: [&str; 4] = ["guard", "default", "my-allow", "my-block"];
+
+impl List {
+    pub fn built_in(name: &str, source: Source, action: Action) -> Self {
+        let options = Options { allows: action == Action::Allow, ..Options::default() };
+        Self { name: name.into(), source, action, options, categories: Vec::new(), schedule: None }
+    }
+}
+
+fn stem(file_name: &str) -> String {
+    let name = file_name.trim_end_matches(".gz");
+    let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem).replace(char::is_control, " ");
+    if stem.is_empty() { "list".into() } else { stem }
+}

@@ -1,0 +1,187 @@
+//! Puts the file, the environment and the flags together, and checks what spans several keys.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ipnet::IpNet;
+
+use super::list::ListTable;
+use super::{Action, List, ListenAddress, Settings, Source, environment};
+
+const MAX_CONFIG_BYTES: u64 = 4 << 20;
+const MAX_LISTS: usize = 4096;
+
+/// What the command line asked for. A reload asks again.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub config: Option<PathBuf>,
+    pub lists: Vec<String>,
+    pub listen: Vec<ListenAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    File(PathBuf),
+    /// Lists were named, and no file was read.
+    Defaults,
+    /// There was nothing to go on, so the starter list serves.
+    Demo,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Defaults => f.write_str("none (default settings)"),
+            Self::Demo => f.write_str("none found (default settings and the demo list)"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub origin: Origin,
+    pub settings: Settings,
+    pub lists: Vec<List>,
+}
+
+impl Config {
+    pub fn load(request: &Request) -> Result<Self> {
+        let file = request.config.clone().or_else(|| request.lists.is_empty().then(find_file).flatten());
+        let mut config = match file {
+            Some(path) => Self::read(&path)?,
+            None => Self { origin: Origin::Defaults, settings: Settings::default(), lists: Vec::new() },
+        };
+        environment::apply(&mut config.settings)?;
+        if !request.listen.is_empty() {
+            config.settings.listen.clone_from(&request.listen);
+        }
+        for (name, action) in [("LISTS", Action::Block), ("ALLOW_LISTS", Action::Allow)] {
+            for source in environment::items(&environment::variable(name).unwrap_or_default()) {
+                config.add(source, action).with_context(|| format!("BLOOMGATE_{name}"))?;
+            }
+        }
+        request.lists.iter().try_for_each(|source| config.add(source, Action::Block))?;
+        if config.origin == Origin::Defaults && config.lists.is_empty() {
+            config.origin = Origin::Demo;
+            config.lists.push(List::built_in("starter", Source::Starter, Action::Block));
+        }
+        config.validate().with_context(|| format!("config {}", config.origin))?;
+        for action in [Action::Allow, Action::Block] {
+            let source = Source::Own(config.own_rules_file(action));
+            config.lists.push(List::built_in(&format!("my-{}", action.as_str()), source, action));
+        }
+        Ok(config)
+    }
+
+    pub fn own_rules_file(&self, action: Action) -> PathBuf {
+        self.settings.state_dir.join(format!("my-{}.txt", action.as_str()))
+    }
+
+    /// Groups that no client can reach, each with the reason.
+    pub fn shadowed_groups(&self) -> Vec<String> {
+        let groups = &self.settings.groups;
+        let shadowed = groups.iter().enumerate().filter_map(|(at, group)| {
+            let earlier = &groups[..at];
+            let taken = IpNet::aggregate(&earlier.iter().flat_map(|other| other.clients.0.iter().copied()).collect());
+            let are_clients_taken = group.clients.0.iter().all(|range| taken.iter().any(|other| other.contains(range)));
+            let are_users_taken = group.users.iter().all(|user| earlier.iter().any(|other| other.users.contains(user)));
+            let overlaps = |other: &&super::Group| {
+                other.users.iter().any(|user| group.users.contains(user))
+                    || other.clients.0.iter().any(|a| group.clients.0.iter().any(|b| a.contains(b) || b.contains(a)))
+            };
+            let takes_everyone = |other: &&super::Group| {
+                self.settings
+                    .guard
+                    .clients
+                    .0
+                    .iter()
+                    .all(|served| other.clients.0.iter().any(|range| range.contains(served)))
+            };
+            let first = earlier
+                .iter()
+                .find(overlaps)
+                .filter(|_| are_clients_taken && are_users_taken)
+                .or(earlier.iter().find(takes_everyone))?;
+            Some(format!("group \"{}\" is shadowed: \"{}\" comes first and takes its clients", group.name, first.name))
+        });
+        shadowed.collect()
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| {
+                encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_CONFIG_BYTES).read_to_string(&mut text)
+            })
+            .with_context(|| format!("cannot read the config {}", path.display()))?;
+        ensure!((text.len() as u64) < MAX_CONFIG_BYTES, "the config {} is over the limit of 4 MiB", path.display());
+        let place = |offset: usize| {
+            format!("{}, line {}", path.display(), text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
+        };
+        // toml's own rendering quotes the line, which may hold a password.
+        let mut settings: Settings = toml::from_str(&text)
+            .map_err(|error| anyhow!("{}: {}", place(error.span().map_or(0, |span| span.start)), error.message()))?;
+        let locate = |relative: &Path| match (relative.strip_prefix("~"), dirs::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path.parent().unwrap_or(path).join(relative),
+        };
+        let Settings { state_dir, block_page, log, auth, inspect, .. } = &mut settings;
+        let optional = [block_page, &mut log.file, &mut auth.users_file, &mut inspect.ca_cert, &mut inspect.ca_key];
+        optional
+            .into_iter()
+            .flatten()
+            .chain([state_dir])
+            .chain(&mut inspect.extra_roots)
+            .for_each(|path| *path = locate(path));
+        ensure!(settings.list_tables.len() <= MAX_LISTS, "the config {} has over {MAX_LISTS} lists", path.display());
+        let mut lists = Vec::new();
+        for table in std::mem::take(&mut settings.list_tables) {
+            let start = table.span().start;
+            lists.push(table.into_inner().resolve(locate, &lists).with_context(|| place(start))?);
+        }
+        Ok(Self { origin: Origin::File(path.into()), settings, lists })
+    }
+
+    fn add(&mut self, source: &str, action: Action) -> Result<()> {
+        self.lists.push(ListTable::from_argument(source, action).resolve(Path::to_path_buf, &self.lists)?);
+        Ok(())
+    }
+
+    fn validate(&self) -> Result<()> {
+        let Settings { listen, filter, inspect, groups, .. } = &self.settings;
+        ensure!(!listen.is_empty(), "`listen` needs at least one address");
+        ensure!((1e-9..=0.1).contains(&filter.false_positive_rate), "`false_positive_rate` must be from 1e-9 to 0.1");
+        ensure!(inspect.ca_cert.is_some() == inspect.ca_key.is_some(), "`ca_cert` and `ca_key` must be set together");
+        for (at, group) in groups.iter().enumerate() {
+            let name = &group.name;
+            ensure!(groups[..at].iter().all(|other| other.name != *name), "two groups are named \"{name}\"");
+            ensure!(
+                !group.clients.0.is_empty() || !group.users.is_empty(),
+                "group \"{name}\" needs `clients` or `users`"
+            );
+            if let Some(missing) =
+                group.lists.iter().flatten().find(|wanted| self.lists.iter().all(|list| list.name != **wanted))
+            {
+                let known: Vec<_> = self.lists.iter().map(|list| list.name.as_str()).collect();
+                bail!("group \"{name}\" names the list \"{missing}\", but the lists are: {}", known.join(", "));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn find_file() -> Option<PathBuf> {
+    let folders = [
+        Some("config".into()),
+        dirs::config_dir().map(|folder| folder.join("bloomgate")),
+        Some("/etc/bloomgate".into()),
+    ];
+    folders
+        .into_iter()
+        .flatten()
+        .map(|folder: PathBuf| folder.join("bloomgate.toml"))
+        .find(|path| path.symlink_metadata().is_ok())
+}

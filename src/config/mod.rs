@@ -1,0 +1,20 @@
+//! Settings: where they come from, what they may say, and what makes them wrong.
+
+mod environment;
+mod list;
+mod load;
+pub mod presets;
+mod schedule;
+mod settings;
+mod values;
+
+pub use list::{Action, List, Source, Subscription};
+pub use load::{Config, Origin, Request};
+pub use schedule::Schedule;
+pub use settings::*;
+pub use values::{Clients, Destination, ListenAddress, Parent};
+
+/// The commented file that `bloomgate init` starts from.
+pub const TEMPLATE: &str = include_str!("../../config/bloomgate.toml");
+/// Serves when there is no config at all.
+pub const STARTER_LIST: &str = include_str!("../../blocklists/starter.txt");

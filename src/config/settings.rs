@@ -1,0 +1,253 @@
+//! The config file's shape and defaults. `docs/settings.md` explains each key.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::list::ListTable;
+use super::values::{Clients, Destination, ListenAddress, Parent, address_or_off, bounded, one_or_many, period};
+use crate::filter::Kind;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "one_or_many")]
+    pub listen: Vec<ListenAddress>,
+    pub state_dir: PathBuf,
+    pub default: Verdict,
+    pub enforce: bool,
+    /// Zero means one for each core.
+    #[serde(deserialize_with = "bounded::<_, 0, 1024>")]
+    pub workers: usize,
+    pub block_page: Option<PathBuf>,
+    pub guard: Guard,
+    pub filter: Filter,
+    pub log: Log,
+    pub admin: Admin,
+    pub auth: Auth,
+    pub inspect: Inspect,
+    pub upstream: Upstream,
+    pub limits: Limits,
+    pub timeouts: Timeouts,
+    pub shutdown: Shutdown,
+    #[serde(rename = "list")]
+    pub(super) list_tables: Vec<toml::Spanned<ListTable>>,
+    #[serde(rename = "group")]
+    pub groups: Vec<Group>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let user_folder = dirs::state_dir().or_else(dirs::data_local_dir);
+        Self {
+            listen: vec![ListenAddress(([127, 0, 0, 1], 3128).into())],
+            state_dir: user_folder.unwrap_or_else(|| "/var/lib".into()).join("bloomgate"),
+            default: Verdict::Allow,
+            enforce: true,
+            workers: 0,
+            block_page: None,
+            guard: Guard::default(),
+            filter: Filter::default(),
+            log: Log::default(),
+            admin: Admin::default(),
+            auth: Auth::default(),
+            inspect: Inspect::default(),
+            upstream: Upstream::default(),
+            limits: Limits::default(),
+            timeouts: Timeouts::default(),
+            shutdown: Shutdown::default(),
+            list_tables: Vec::new(),
+            groups: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn users_file(&self) -> PathBuf {
+        self.auth.users_file.clone().unwrap_or_else(|| self.state_dir.join("users"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Block,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Guard {
+    pub clients: Clients,
+    pub private_destinations: Verdict,
+    #[serde(deserialize_with = "one_or_many")]
+    pub except: Vec<Destination>,
+    pub allow_ports: Vec<u16>,
+}
+
+impl Default for Guard {
+    fn default() -> Self {
+        Self {
+            clients: Clients::local(),
+            private_destinations: Verdict::Allow,
+            except: Vec::new(),
+            allow_ports: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    pub kind: Kind,
+    pub false_positive_rate: f64,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self { kind: Kind::Blocked, false_positive_rate: 0.001 }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub access: Access,
+    pub file: Option<PathBuf>,
+    pub queries: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Off,
+    #[default]
+    Blocked,
+    All,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Admin {
+    #[serde(deserialize_with = "address_or_off")]
+    pub listen: Option<SocketAddr>,
+    /// Names, other than `localhost` and addresses, that the dashboard may be reached by.
+    #[serde(deserialize_with = "one_or_many")]
+    pub hosts: Vec<Destination>,
+    #[serde(deserialize_with = "bounded::<_, 0, 100_000>")]
+    pub history: usize,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { listen: Some(([127, 0, 0, 1], 3129).into()), hosts: Vec::new(), history: 1000 }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub required: bool,
+    pub users_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Inspect {
+    pub mode: InspectMode,
+    #[serde(deserialize_with = "one_or_many")]
+    pub hosts: Vec<Destination>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub never: Vec<Destination>,
+    pub ca_cert: Option<PathBuf>,
+    pub ca_key: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub extra_roots: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum InspectMode {
+    #[default]
+    Off,
+    Listed,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upstream {
+    pub proxy: Option<Parent>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub bypass: Vec<Destination>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "bounded::<_, 1, 10_000_000>")]
+    pub connections: usize,
+    #[serde(deserialize_with = "bounded::<_, 1, 10_000_000>")]
+    pub connections_per_client: usize,
+    #[serde(deserialize_with = "bounded::<_, 8192, 1_048_576>")]
+    pub head_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections: 100_000, connections_per_client: 20_000, head_bytes: 64 << 10 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    #[serde(deserialize_with = "period")]
+    pub resolve: Duration,
+    #[serde(deserialize_with = "period")]
+    pub connect: Duration,
+    #[serde(deserialize_with = "period")]
+    pub head: Duration,
+    #[serde(deserialize_with = "period")]
+    pub stall: Duration,
+    #[serde(deserialize_with = "period")]
+    pub tunnel_idle: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [resolve, connect, head, stall, tunnel_idle] = [8, 10, 60, 15 * 60, 24 * 3600].map(Duration::from_secs);
+        Self { resolve, connect, head, stall, tunnel_idle }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shutdown {
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        Self { delay: Duration::ZERO, drain: Duration::from_secs(25) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    pub name: String,
+    #[serde(default)]
+    pub clients: Clients,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub users: Vec<String>,
+    /// `None` means every list.
+    pub lists: Option<Vec<String>>,
+    pub default: Option<Verdict>,
+    pub enforce: Option<bool>,
+    pub private_destinations: Option<Verdict>,
+}

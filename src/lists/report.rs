@@ -1,0 +1,132 @@
+//! What reading a list found, so that nothing is dropped silently.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::rules::{Format, Matcher, Rule, Skip, Syntax};
+
+/// Patterns and ranges stay in memory, so their number has a limit.
+const MAX_PATTERNS: u64 = 1_000_000;
+const MAX_RANGES: u64 = 5_000_000;
+const MAX_REGEXES: u64 = 10_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub category: Option<String>,
+    pub rules: u64,
+    pub exceptions: u64,
+    /// Rules that depend on the path, and so hold on HTTPS only with inspection.
+    pub path_rules: u64,
+    pub(super) patterns: u64,
+    pub(super) ranges: u64,
+    pub(super) regexes: u64,
+    pub(super) lines_by_format: Vec<(Format, u64)>,
+    pub(super) skipped: BTreeMap<Skip, Skipped>,
+    pub(super) ignored_files: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Skipped {
+    pub reason: String,
+    pub count: u64,
+    /// The first example's place. `file` is empty for a list that is one file.
+    pub file: String,
+    pub line: u64,
+    pub example: String,
+}
+
+impl Report {
+    #[inline]
+    pub(super) fn count(&mut self, rule: &Rule) -> Result<()> {
+        self.rules += 1;
+        self.exceptions += u64::from(rule.effect.is_exception());
+        self.path_rules += u64::from(rule.needs_path());
+        match &rule.matcher {
+            Matcher::Site(_) => return Ok(()),
+            Matcher::Range(_) => self.ranges += 1,
+            Matcher::Pattern(pattern) if pattern.syntax == Syntax::Regex => self.regexes += 1,
+            Matcher::Pattern(_) => self.patterns += 1,
+        }
+        ensure!(self.ranges <= MAX_RANGES, "it has over {MAX_RANGES} address ranges, which is the limit");
+        ensure!(self.patterns <= MAX_PATTERNS, "it has over {MAX_PATTERNS} wildcard rules, which is the limit");
+        ensure!(self.regexes <= MAX_REGEXES, "it has over {MAX_REGEXES} regexes, which is the limit");
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn count_line(&mut self, format: Option<Format>) {
+        let Some(format) = format else { return };
+        match self.lines_by_format.iter_mut().find(|(seen, _)| *seen == format) {
+            Some((_, lines)) => *lines += 1,
+            None => self.lines_by_format.push((format, 1)),
+        }
+    }
+
+    pub(super) fn skip(&mut self, reason: Skip, file: &str, line: u64, text: &str) {
+        let first =
+            || Skipped { reason: reason.to_string(), count: 0, file: file.into(), line, example: excerpt(text) };
+        self.skipped.entry(reason).or_insert_with(first).count += 1;
+    }
+
+    /// The formats that make up a tenth or more of the lines, the commonest first.
+    fn format(&self) -> String {
+        let mut formats = self.lines_by_format.clone();
+        formats.sort_by_key(|(_, lines)| std::cmp::Reverse(*lines));
+        let total: u64 = formats.iter().map(|(_, lines)| lines).sum();
+        let names: Vec<_> =
+            formats.iter().filter(|(_, lines)| lines * 10 > total).map(|(format, _)| format.to_string()).collect();
+        match &self.category {
+            Some(_) => Format::Squidguard.to_string(),
+            None if names.is_empty() => "empty".into(),
+            None => names.join("+"),
+        }
+    }
+}
+
+/// One list, or one category of it, as `bloomgate lists` and the dashboard show it.
+#[derive(Serialize)]
+pub struct Summary {
+    pub name: String,
+    pub source: String,
+    pub action: &'static str,
+    pub format: String,
+    pub rules: u64,
+    pub exceptions: u64,
+    pub path_rules: u64,
+    pub skipped_lines: u64,
+    pub skipped: Vec<Skipped>,
+    pub ignored_files: Vec<String>,
+    /// Since the file changed, or since the source last confirmed the download.
+    pub age_seconds: Option<u64>,
+    pub is_subscription: bool,
+    pub last_error: Option<String>,
+}
+
+impl Summary {
+    pub(super) fn of(name: &str, list: &crate::config::List, report: &Report) -> Self {
+        Self {
+            name: name.into(),
+            source: list.source.to_string(),
+            action: list.action.as_str(),
+            format: report.format(),
+            rules: report.rules,
+            exceptions: report.exceptions,
+            path_rules: report.path_rules,
+            skipped_lines: report.skipped.values().map(|skipped| skipped.count).sum(),
+            skipped: report.skipped.values().cloned().collect(),
+            ignored_files: report.ignored_files.clone(),
+            age_seconds: None,
+            is_subscription: false,
+            last_error: None,
+        }
+    }
+}
+
+/// The start of a line, safe to print on a terminal.
+pub(super) fn excerpt(text: &str) -> String {
+    let mut shown = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = shown.by_ref().take(120).collect();
+    if shown.next().is_some() { start + "..." } else { start }
+}

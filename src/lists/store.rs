@@ -1,0 +1,65 @@
+//! The state folder's `downloads/`: each subscription's last good copy, as its server sent it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::config::{Config, Subscription};
+use crate::os::files::{Readers, write_atomically};
+
+pub struct Copy {
+    path: PathBuf,
+}
+
+/// Kept beside the copy. Losing it costs only one full download.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Unix seconds at which the source last sent or confirmed the copy.
+    pub(super) confirmed_at: Option<u64>,
+    pub(super) etag: Option<String>,
+    pub(super) last_modified: Option<String>,
+    /// The size of the copy that `etag` and `last_modified` describe.
+    pub(super) bytes: u64,
+    /// The rule count of a doubtful download, which the source must repeat.
+    pub(super) doubted_rules: Option<u64>,
+    pub last_error: Option<String>,
+}
+
+impl Status {
+    pub fn confirmed(&self) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(self.confirmed_at?))
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubted_rules.is_some()
+    }
+}
+
+impl Copy {
+    /// Named by a hash, because the URL may hold a key.
+    pub fn of(config: &Config, subscription: &Subscription) -> Self {
+        let name = format!("{:032x}.list", xxh3_128(subscription.url.as_str().as_bytes()));
+        Self { path: config.settings.state_dir.join("downloads").join(name) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    pub fn status(&self) -> Status {
+        let stored = std::fs::read(self.path.with_extension("json")).unwrap_or_default();
+        serde_json::from_slice(&stored).unwrap_or_default()
+    }
+
+    pub(super) fn save(&self, status: &Status) -> io::Result<()> {
+        write_atomically(&self.path.with_extension("json"), &serde_json::to_vec(status)?, Readers::Anyone)
+    }
+}
