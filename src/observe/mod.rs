@@ -1,0 +1,129 @@
+//! One record for each request becomes a log line, counts and recent history.
+
+mod entry;
+mod history;
+pub mod metrics;
+mod sink;
+mod tally;
+
+use std::fs::File;
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+pub use entry::{Entry, Outcome, Record, printable};
+use history::History;
+pub use history::Ranking;
+use parking_lot::Mutex;
+pub use sink::Sink;
+pub use tally::{Minute, Tally};
+
+use crate::config::{Access, Settings};
+
+/// Every worker's records together.
+pub struct Observer {
+    pub recorders: Vec<Recorder>,
+    pub access_log: Arc<Sink>,
+    pub started: SystemTime,
+}
+
+/// One worker's records. Only readers ever contend with it.
+#[repr(align(128))]
+pub struct Recorder {
+    state: Mutex<State>,
+    access_log: Arc<Sink>,
+    pub connections: AtomicUsize,
+    pub tunnels: AtomicUsize,
+    pub bytes_from_clients: AtomicU64,
+    pub bytes_to_clients: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    tally: Tally,
+    history: History,
+    access: Access,
+    shows_queries: bool,
+    is_text: bool,
+}
+
+impl Observer {
+    pub fn new(workers: usize) -> Result<Self> {
+        let access_log = Sink::start("access-log", Box::new(std::io::stdout()))?;
+        let recorder = |_| Recorder {
+            state: Mutex::default(),
+            access_log: access_log.clone(),
+            connections: 0.into(),
+            tunnels: 0.into(),
+            bytes_from_clients: 0.into(),
+            bytes_to_clients: 0.into(),
+        };
+        Ok(Self { recorders: (0..workers).map(recorder).collect(), access_log, started: SystemTime::now() })
+    }
+
+    /// Opens the log file afresh, so that it can be rotated. On an error nothing changes.
+    pub fn configure(&self, settings: &Settings) -> Result<()> {
+        let log = &settings.log;
+        self.access_log.redirect(match log.file.as_ref().filter(|_| log.access != Access::Off) {
+            Some(path) => {
+                let file = std::os::unix::fs::OpenOptionsExt::mode(File::options().create(true).append(true), 0o640)
+                    .open(path);
+                Box::new(file.with_context(|| format!("cannot open the access log {}", path.display()))?)
+                    as Box<dyn Write + Send>
+            }
+            None => Box::new(std::io::stdout()),
+        });
+        for mut state in self.states() {
+            (state.access, state.shows_queries) = (log.access, log.queries);
+            state.is_text = log.file.is_none() && std::io::stdout().is_terminal();
+            state.history.resize(settings.admin.history);
+        }
+        Ok(())
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.states().fold(Tally::default(), |sum, state| sum.plus(&state.tally))
+    }
+
+    /// The newest first.
+    pub fn recent(&self, only_blocks: bool, containing: &str, limit: usize) -> Vec<Entry> {
+        let mut entries: Vec<_> =
+            self.states().flat_map(|state| state.history.newest(only_blocks, containing, limit)).collect();
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
+        entries.truncate(limit);
+        entries
+    }
+
+    /// The most blocked hosts, and the most blocked clients.
+    pub fn most_blocked(&self) -> (Ranking<String>, Ranking<std::net::IpAddr>) {
+        let (mut hosts, mut clients) = (Ranking::default(), Ranking::default());
+        for state in self.states() {
+            hosts.absorb(&state.history.hosts);
+            clients.absorb(&state.history.clients);
+        }
+        (hosts, clients)
+    }
+
+    fn states(&self) -> impl Iterator<Item = parking_lot::MutexGuard<'_, State>> {
+        self.recorders.iter().map(|recorder| recorder.state.lock())
+    }
+}
+
+impl Recorder {
+    pub fn record(&self, record: &Record) {
+        let now = SystemTime::now();
+        let State { tally, history, access, shows_queries, is_text } = &mut *self.state.lock();
+        tally.count(record, now);
+        let is_logged = *access == Access::All || (*access == Access::Blocked && record.denial.is_some());
+        if is_logged || history.is_on() {
+            let entry = history.next_entry(record);
+            entry.describe(record, now, *shows_queries);
+            if is_logged {
+                self.access_log
+                    .append(|line| if *is_text { writeln!(line, "{entry}") } else { entry.write_json(line) });
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Counts since the start. None of them says who went where.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::{Outcome, Record};
+
+/// The upper bounds of the latency buckets, in microseconds.
+pub(super) const LATENCY_BOUNDS: [u64; 11] =
+    [100, 500, 1_000, 5_000, 25_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000, 60_000_000];
+const MINUTES_KEPT: u64 = 24 * 60;
+
+#[derive(Default)]
+pub struct Tally {
+    /// By [`Outcome`].
+    pub requests: [u64; 4],
+    /// For each list, its blocks and those that were waived.
+    pub denials: BTreeMap<String, [u64; 2]>,
+    pub errors: BTreeMap<u16, u64>,
+    pub negatives: u64,
+    pub maybes: u64,
+    pub false_positives: u64,
+    /// Requests that were judged with no read of the index.
+    pub cleared_by_filter: u64,
+    pub(super) latencies: [u64; LATENCY_BOUNDS.len() + 1],
+    pub(super) latency_sum: Duration,
+    /// By minutes since the Unix epoch.
+    pub minutes: BTreeMap<u64, Minute>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Minute {
+    pub requests: u64,
+    pub blocks: u64,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, record: &Record, now: SystemTime) {
+        self.requests[record.outcome as usize] += 1;
+        if let Some(list) = record.denial.map(|denial| denial.list()) {
+            let kind = usize::from(record.outcome != Outcome::Block);
+            match self.denials.get_mut(list) {
+                Some(counts) => counts[kind] += 1,
+                None => self.denials.entry(list.into()).or_default()[kind] += 1,
+            }
+        }
+        if !record.error.is_empty() {
+            *self.errors.entry(record.status).or_default() += 1;
+        }
+        self.negatives += u64::from(record.counts.negatives);
+        self.maybes += u64::from(record.counts.maybes);
+        self.false_positives += u64::from(record.counts.false_positives);
+        self.cleared_by_filter += u64::from(record.counts.maybes == 0 && record.target.is_some());
+        let micros = record.elapsed.as_micros() as u64;
+        self.latencies[LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count()] += 1;
+        self.latency_sum += record.elapsed;
+
+        let minute = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() / 60;
+        let counts = match self.minutes.last_entry().filter(|last| *last.key() == minute) {
+            Some(last) => last.into_mut(),
+            None => {
+                self.minutes.retain(|&old, _| old <= minute && old + MINUTES_KEPT > minute);
+                self.minutes.entry(minute).or_default()
+            }
+        };
+        counts.requests += 1;
+        counts.blocks += u64::from(record.outcome == Outcome::Block);
+    }
+
+    pub(super) fn plus(mut self, other: &Self) -> Self {
+        let add = |sums: &mut [u64], more: &[u64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        add(&mut self.requests, &other.requests);
+        add(&mut self.latencies, &other.latencies);
+        other.denials.iter().for_each(|(list, counts)| add(self.denials.entry(list.clone()).or_default(), counts));
+        other.errors.iter().for_each(|(status, count)| *self.errors.entry(*status).or_default() += count);
+        for (minute, more) in &other.minutes {
+            let sum = self.minutes.entry(*minute).or_default();
+            (sum.requests, sum.blocks) = (sum.requests + more.requests, sum.blocks + more.blocks);
+        }
+        self.negatives += other.negatives;
+        self.maybes += other.maybes;
+        self.false_positives += other.false_positives;
+        self.cleared_by_filter += other.cleared_by_filter;
+        self.latency_sum += other.latency_sum;
+        self
+    }
+}

@@ -1,0 +1,112 @@
+//! The certificate authority that signs for inspected hosts.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SigningKey};
+use time::{Duration, OffsetDateTime};
+
+use crate::canonical::Host;
+use crate::config::Settings;
+use crate::os::files::{Readers, lock_beside, write_atomically};
+use crate::os::trust::read_certificates;
+
+const AUTHORITY_LIFE: Duration = Duration::days(3650);
+const LEAF_LIFE: Duration = Duration::days(30);
+
+/// The certificate's file and the key's.
+fn files(settings: &Settings) -> (PathBuf, PathBuf) {
+    let own = || (settings.state_dir.join("ca.pem"), settings.state_dir.join("ca-key.pem"));
+    settings.inspect.ca_cert.clone().zip(settings.inspect.ca_key.clone()).unwrap_or_else(own)
+}
+
+/// Makes a CA unless any part of one is there. Returns the certificate's path, and whether it is new.
+pub fn create_authority(settings: &Settings) -> Result<(PathBuf, bool)> {
+    let (certificate_file, key_file) = files(settings);
+    let _lock = lock_beside(&certificate_file)?;
+    if certificate_file.symlink_metadata().is_ok() || key_file.symlink_metadata().is_ok() {
+        Authority::load(settings).context("part of a CA is already there, and is never overwritten")?;
+        return Ok((certificate_file, false));
+    }
+    let key = KeyPair::generate()?;
+    let mut params = params(&format!("bloomgate CA {:08x}", fastrand::u32(..)), AUTHORITY_LIFE)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let write = |path: &Path, pem: String, readers| {
+        write_atomically(path, pem.as_bytes(), readers).with_context(|| format!("cannot write {}", path.display()))
+    };
+    write(&key_file, key.serialize_pem(), Readers::Owner)?;
+    write(&certificate_file, params.self_signed(&key)?.pem(), Readers::Anyone)?;
+    Ok((certificate_file, true))
+}
+
+fn params(common_name: &str, life: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    // A day's grace, for clients whose clocks are behind.
+    (params.not_before, params.not_after) =
+        (OffsetDateTime::now_utc() - Duration::DAY, OffsetDateTime::now_utc() + life);
+    params.serial_number = Some(crate::os::random::<16>()?.to_vec().into());
+    Ok(params)
+}
+
+pub(super) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    /// What a client needs between a leaf and the root that it trusts.
+    intermediates: Vec<CertificateDer<'static>>,
+    /// All leaves share one key, which never leaves memory.
+    leaf_key: (KeyPair, Arc<dyn SigningKey>),
+}
+
+impl Authority {
+    pub fn load(settings: &Settings) -> Result<Self> {
+        let (certificate_file, key_file) = files(settings);
+        let (name, key_name) = (certificate_file.display(), key_file.display());
+        ensure!(
+            certificate_file.exists(),
+            "inspection needs a CA, and {name} does not exist; make one with `bloomgate ca init`"
+        );
+        let chain = read_certificates(&certificate_file)?;
+        let (_, parsed) =
+            x509_parser::parse_x509_certificate(&chain[0]).with_context(|| format!("cannot read {name}"))?;
+        ensure!(parsed.is_ca(), "{name} is not a CA's certificate");
+        ensure!(parsed.validity().is_valid(), "{name} has expired, or is not valid yet");
+        let key = PrivateKeyDer::from_pem_file(&key_file)
+            .with_context(|| format!("cannot read an unencrypted key from {key_name}"))?;
+        let key = KeyPair::try_from(&key).with_context(|| format!("{key_name} is not an RSA, ECDSA or Ed25519 key"))?;
+        ensure!(
+            *parsed.public_key().subject_public_key.data == *key.public_key_raw(),
+            "{key_name} is not the key of {name}"
+        );
+        let leaf_key = KeyPair::generate()?;
+        let signer = any_supported_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(&chain[0], key).with_context(|| format!("cannot sign with {name}"))?,
+            intermediates: if parsed.subject() == parsed.issuer() { Vec::new() } else { chain.clone() },
+            leaf_key: (leaf_key, signer),
+        })
+    }
+
+    pub fn issue(&self, host: &Host) -> Result<CertifiedKey> {
+        // A common name holds at most 64 characters; clients go by the alternative name.
+        let mut params = params(&format!("{:.64}", host.unbracketed()), LEAF_LIFE)?;
+        params.subject_alt_names = CertificateParams::new([host.unbracketed().into()])?.subject_alt_names;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let leaf = params
+            .signed_by(&self.leaf_key.0, &self.issuer)
+            .map_err(|error| anyhow!("cannot make a certificate: {error}"))?;
+        Ok(CertifiedKey::new(
+            [leaf.into()].into_iter().chain(self.intermediates.clone()).collect(),
+            self.leaf_key.1.clone(),
+        ))
+    }
+}

@@ -1,0 +1,75 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use rustls::server::{ResolvesServerCert, ResolvesServerCertUsingSni};
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ServerConfig};
+
+use super::authority::Authority;
+use crate::canonical::Host;
+use crate::config::Settings;
+use crate::os::trust::{cryptography, verifying_client};
+
+const MOST_LEAVES: usize = 2048;
+const LEAF_REUSE: Duration = Duration::from_secs(24 * 3600);
+
+type Leaf = (Arc<dyn ResolvesServerCert>, SystemTime);
+
+/// The TLS settings for both sides of an inspected connection.
+pub struct Inspector {
+    authority: Authority,
+    leaves: Mutex<HashMap<Host<'static>, Leaf>>,
+    to_clients: ServerConfig,
+    /// Without and with HTTP/2.
+    to_origins: [Arc<ClientConfig>; 2],
+}
+
+impl Inspector {
+    pub fn load(settings: &Settings) -> Result<Self> {
+        let authority = Authority::load(settings)?;
+        let verifying = verifying_client(&settings.inspect.extra_roots)?;
+        let to_origins = [false, true].map(|offers_http2| {
+            let mut config = verifying.clone();
+            config.alpn_protocols = protocols(offers_http2);
+            Arc::new(config)
+        });
+        let to_clients = ServerConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+        Ok(Self { authority, leaves: Mutex::default(), to_clients, to_origins })
+    }
+
+    pub fn posing_as(&self, host: &Host<'static>, offers_http2: bool) -> Result<Arc<ServerConfig>> {
+        let mut config = self.to_clients.clone();
+        (config.cert_resolver, config.alpn_protocols) = (self.leaf(host)?, protocols(offers_http2));
+        Ok(Arc::new(config))
+    }
+
+    /// Always verifies the origin's certificate.
+    pub fn to_origin(&self, offers_http2: bool) -> Arc<ClientConfig> {
+        self.to_origins[usize::from(offers_http2)].clone()
+    }
+
+    fn leaf(&self, host: &Host<'static>) -> Result<Arc<dyn ResolvesServerCert>> {
+        if let Some((leaf, _)) =
+            self.leaves.lock().get(host).filter(|(_, made)| made.elapsed().is_ok_and(|age| age < LEAF_REUSE))
+        {
+            return Ok(leaf.clone());
+        }
+        let leaf = Arc::new(SingleCertAndKey::from(self.authority.issue(host)?));
+        let mut leaves = self.leaves.lock();
+        if leaves.len() >= MOST_LEAVES {
+            leaves.retain(|_, _| fastrand::bool());
+        }
+        leaves.insert(host.clone(), (leaf.clone(), SystemTime::now()));
+        Ok(leaf)
+    }
+}
+
+fn protocols(offers_http2: bool) -> Vec<Vec<u8>> {
+    ["h2", "http/1.1", "http/1.0"][usize::from(!offers_http2)..].iter().map(|&name| name.into()).collect()
+}
