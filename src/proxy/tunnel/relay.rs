@@ -1,0 +1,300 @@
+//! Moves bytes both ways. A buffer or a pipe is held only while bytes are in it.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
+
+use super::timed_out;
+use crate::os::splice::Pipe;
+use crate::proxy::Worker;
+use crate::proxy::stream::{Stream, abort};
+
+/// Below this, a copy is cheaper than a pipe.
+const WORTH_SPLICING: usize = 16 << 10;
+const SCRATCH_BYTES: usize = 128 << 10;
+
+thread_local! {
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_BYTES].into());
+}
+
+pub struct Relay {
+    worker: &'static Worker,
+    client: Stream,
+    origin: Option<Stream>,
+    up: Flow,
+    down: Flow,
+    /// Ticks now and then, so that traffic only has to set a flag.
+    timer: Pin<Box<Sleep>>,
+    quiet: Duration,
+    has_moved: bool,
+}
+
+/// One direction.
+#[derive(Default)]
+struct Flow {
+    held: Bytes,
+    pipe: Option<Pipe>,
+    is_bulk: bool,
+    stage: Stage,
+    has_carried: bool,
+}
+
+#[derive(Default, PartialEq)]
+enum Stage {
+    #[default]
+    Open,
+    /// The sender has finished.
+    Ended,
+    /// And the receiver has been told.
+    Closed,
+}
+
+impl Relay {
+    /// `from_origin` has already been read, and goes to the client first.
+    pub fn new(worker: &'static Worker, client: Stream, origin: Option<Stream>, from_origin: &[u8]) -> Box<Self> {
+        let down =
+            Flow { held: Bytes::copy_from_slice(from_origin), has_carried: !from_origin.is_empty(), ..Flow::default() };
+        let timer = Box::pin(sleep(period(worker)));
+        Box::new(Self {
+            worker,
+            client,
+            origin,
+            up: Flow::default(),
+            down,
+            timer,
+            quiet: Duration::ZERO,
+            has_moved: false,
+        })
+    }
+
+    pub fn has_origin(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    pub fn head_timeout(&self) -> Duration {
+        self.worker.live.snapshot().settings().timeouts.head
+    }
+
+    /// Queues bytes for the origin.
+    pub fn send(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            (self.up.held, self.up.has_carried) = ([&self.up.held, bytes].concat().into(), true);
+        }
+    }
+
+    /// The client's stream, and the origin's if nothing has passed on it.
+    pub fn into_streams(self) -> (Stream, Option<Stream>) {
+        (self.client, self.origin.filter(|_| !self.up.has_carried && !self.down.has_carried))
+    }
+
+    /// Reads from the client into `bytes` and not to the origin, while all else flows.
+    pub async fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        poll_fn(|cx| {
+            if let Some(origin) = &mut self.origin {
+                let _ = self.up.poll_flush(cx, origin, &mut 0)?;
+                self.poll_down(cx)?;
+            }
+            let read = SCRATCH.with_borrow_mut(|scratch| {
+                let mut buffer = ReadBuf::new(&mut scratch[..WORTH_SPLICING]);
+                ready!(Pin::new(&mut self.client).poll_read(cx, &mut buffer))?;
+                bytes.extend_from_slice(buffer.filled());
+                Poll::Ready(io::Result::Ok(buffer.filled().len()))
+            });
+            match read? {
+                Poll::Ready(read) => Poll::Ready(Ok(read)),
+                Poll::Pending => self.poll_timer(cx).map(Err),
+            }
+        })
+        .await
+        .inspect(|&read| _ = self.worker.recorder.bytes_from_clients.fetch_add(read as u64, Relaxed))
+        .inspect_err(|_| self.abort())
+    }
+
+    /// Relays until both sides have finished, or until `permission` ends.
+    pub async fn run_while(&mut self, permission: impl Future<Output = ()>) {
+        let mut permission = std::pin::pin!(permission);
+        let ended = poll_fn(|cx| {
+            if permission.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
+            }
+            self.poll_up(cx)?;
+            self.poll_down(cx)?;
+            match (&self.up.stage, &self.down.stage) {
+                (Stage::Closed, Stage::Closed) => Poll::Ready(Ok(())),
+                _ => self.poll_timer(cx).map(Err),
+            }
+        });
+        if ended.await.is_err() {
+            self.abort();
+        }
+    }
+
+    /// Passes a failure on as a reset, so that neither side takes it for an orderly end.
+    fn abort(&self) {
+        if self.down.stage != Stage::Closed {
+            abort(self.client.socket());
+        }
+        self.origin.iter().filter(|_| self.up.stage != Stage::Closed).for_each(|origin| abort(origin.socket()));
+    }
+
+    fn poll_up(&mut self, cx: &mut Context) -> io::Result<()> {
+        let (Some(origin), mut moved) = (&mut self.origin, 0) else { return Ok(()) };
+        let polled = self.up.poll(cx, &mut self.client, origin, &mut moved);
+        self.count(&self.worker.recorder.bytes_from_clients, moved);
+        match polled {
+            // An origin may answer and close before it has read everything. Its answer must still arrive.
+            Poll::Ready(Err(Broken::Receiver)) => self.up = Flow { stage: Stage::Closed, ..Flow::default() },
+            Poll::Ready(Err(Broken::Sender)) => return Err(io::ErrorKind::ConnectionReset.into()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn poll_down(&mut self, cx: &mut Context) -> io::Result<()> {
+        let (Some(origin), mut moved) = (&mut self.origin, 0) else { return Ok(()) };
+        let polled = self.down.poll(cx, origin, &mut self.client, &mut moved);
+        self.count(&self.worker.recorder.bytes_to_clients, moved);
+        if matches!(polled, Poll::Ready(Err(_))) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
+    }
+
+    fn count(&mut self, total: &std::sync::atomic::AtomicU64, moved: usize) {
+        if moved > 0 {
+            total.fetch_add(moved as u64, Relaxed);
+            self.has_moved = true;
+        }
+    }
+
+    /// Ready once the relay has been quiet for too long. One that is half closed or blocked gets less time.
+    fn poll_timer(&mut self, cx: &mut Context) -> Poll<io::Error> {
+        loop {
+            ready!(self.timer.as_mut().poll(cx));
+            let (period, snapshot) = (period(self.worker), self.worker.live.snapshot());
+            let timeouts = &snapshot.settings().timeouts;
+            self.quiet = if std::mem::take(&mut self.has_moved) { Duration::ZERO } else { self.quiet + period };
+            let is_idle = [&self.up, &self.down]
+                .iter()
+                .all(|flow| flow.stage == Stage::Open && flow.held.is_empty() && flow.pipe.is_none());
+            if self.quiet >= if is_idle { timeouts.tunnel_idle } else { timeouts.stall.min(timeouts.tunnel_idle) } {
+                return Poll::Ready(timed_out());
+            }
+            self.timer.as_mut().reset(tokio::time::Instant::now() + period);
+        }
+    }
+}
+
+fn period(worker: &Worker) -> Duration {
+    let snapshot = worker.live.snapshot();
+    snapshot.settings().timeouts.stall.min(snapshot.settings().timeouts.tunnel_idle) / 8
+}
+
+enum Broken {
+    Sender,
+    Receiver,
+}
+
+impl From<Broken> for io::Error {
+    fn from(_: Broken) -> Self {
+        io::ErrorKind::ConnectionReset.into()
+    }
+}
+
+impl Flow {
+    fn poll(
+        &mut self,
+        cx: &mut Context,
+        from: &mut Stream,
+        to: &mut Stream,
+        moved: &mut usize,
+    ) -> Poll<Result<(), Broken>> {
+        while self.stage != Stage::Closed {
+            ready!(self.poll_flush(cx, to, moved))?;
+            if self.stage == Stage::Ended {
+                ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(|_| Broken::Receiver)?;
+                self.stage = Stage::Closed;
+                break;
+            }
+            let pipe = (self.is_bulk && matches!((&*from, &*to), (Stream::Plain(_), Stream::Plain(_))))
+                .then(Pipe::borrow)
+                .flatten();
+            let read = match pipe {
+                Some(mut pipe) => {
+                    let read = ready!(poll_io(cx, from.socket(), Interest::READABLE, || pipe.fill(from.socket())))
+                        .map_err(|_| Broken::Sender)?;
+                    self.pipe = Some(pipe);
+                    read
+                }
+                None => ready!(self.poll_copy(cx, from, to, moved))?,
+            };
+            (self.is_bulk, self.has_carried) = (read >= WORTH_SPLICING, self.has_carried || read > 0);
+            if read == 0 {
+                self.stage = Stage::Ended;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Reads into the thread's buffer and writes at once. Only what does not fit is kept.
+    fn poll_copy(
+        &mut self,
+        cx: &mut Context,
+        from: &mut Stream,
+        to: &mut Stream,
+        moved: &mut usize,
+    ) -> Poll<Result<usize, Broken>> {
+        SCRATCH.with_borrow_mut(|scratch| {
+            let mut buffer = ReadBuf::new(&mut scratch[..if self.is_bulk { SCRATCH_BYTES } else { WORTH_SPLICING }]);
+            ready!(Pin::new(from).poll_read(cx, &mut buffer)).map_err(|_| Broken::Sender)?;
+            let bytes = buffer.filled();
+            let written = if bytes.is_empty() {
+                Poll::Ready(0)
+            } else {
+                Pin::new(to).poll_write(cx, bytes).map_err(|_| Broken::Receiver)?
+            };
+            let written = if let Poll::Ready(written) = written { written } else { 0 };
+            *moved += written;
+            self.held = Bytes::copy_from_slice(&bytes[written..]);
+            Poll::Ready(Ok(bytes.len()))
+        })
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context, to: &mut Stream, moved: &mut usize) -> Poll<Result<(), Broken>> {
+        while !self.held.is_empty() {
+            let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.held))
+                .ok()
+                .filter(|&written| written > 0)
+                .ok_or(Broken::Receiver)?;
+            self.held.advance(written);
+            *moved += written;
+        }
+        while let Some(pipe) = self.pipe.as_mut().filter(|pipe| !pipe.is_empty()) {
+            *moved += ready!(poll_io(cx, to.socket(), Interest::WRITABLE, || pipe.drain(to.socket())))
+                .map_err(|_| Broken::Receiver)?;
+        }
+        (self.held, self.pipe) = (Bytes::new(), None);
+        Pin::new(to).poll_flush(cx).map_err(|_| Broken::Receiver)
+    }
+}
+
+fn poll_io(
+    cx: &mut Context,
+    socket: &TcpStream,
+    interest: Interest,
+    mut call: impl FnMut() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(if interest.is_readable() { socket.poll_read_ready(cx) } else { socket.poll_write_ready(cx) })?;
+        match socket.try_io(interest, &mut call) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return Poll::Ready(outcome),
+        }
+    }
+}
