@@ -21,3 +21,9 @@ pub mod tls;
 pub mod observe;
 
 pub mod live;
+
+pub mod proxy;
+
+pub mod admin;
+
+pub mod cli;

@@ -132,6 +132,14 @@ impl<'a> Target<'a> {
         Target { scheme: self.scheme, host: self.host.into_owned(), port: self.port, resource }
     }
 
+    /// The canonical host with the path and query as the client sent them, or `host:port` for a tunnel.
+    pub fn as_sent(&self) -> String {
+        match &self.resource {
+            Some(resource) => [self.scheme.as_str(), "://", &self.authority(), resource].concat(),
+            None => self.to_string(),
+        }
+    }
+
     /// The host, with the port unless that is the scheme's default.
     pub fn authority(&self) -> Cow<'_, str> {
         match self.port == self.scheme.default_port() {

@@ -199,6 +199,10 @@ impl ListTable {
 const RESERVED_NAMES: [&str; 4] = ["guard", "default", "my-allow", "my-block"];
 
 impl List {
+    pub fn subscription(&self) -> Option<&Subscription> {
+        if let Source::Subscription(subscription) = &self.source { Some(subscription) } else { None }
+    }
+
     pub fn built_in(name: &str, source: Source, action: Action) -> Self {
         let options = Options { allows: action == Action::Allow, ..Options::default() };
         Self { name: name.into(), source, action, options, categories: Vec::new(), schedule: None }

@@ -49,6 +49,10 @@ const PRIVATE: [&str; 5] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "10
 pub struct Clients(pub Vec<IpNet>);
 
 impl Clients {
+    pub fn everyone() -> Self {
+        Self(["0.0.0.0/0", "::/0"].into_iter().filter_map(parse_range).collect())
+    }
+
     pub(super) fn local() -> Self {
         Self(LOOPBACK.into_iter().chain(PRIVATE).filter_map(parse_range).collect())
     }

@@ -70,6 +70,14 @@ impl Index {
         &self.segments
     }
 
+    pub fn filter_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.filter.size_in_bytes() as u64).sum()
+    }
+
+    pub fn size_on_disk(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size_on_disk()).sum()
+    }
+
     pub fn has_addresses(&self) -> bool {
         self.segments.iter().any(|segment| segment.has_addresses)
     }

@@ -229,6 +229,15 @@ impl Compiled {
         self.shelves.iter().any(|shelf| shelf.segment.is_damaged())
     }
 
+    /// Whether the next start will find the index ready.
+    pub fn is_stored(&self) -> bool {
+        self.shelves.iter().all(|shelf| shelf.is_stored)
+    }
+
+    pub fn rules(&self) -> u64 {
+        self.lists.iter().map(|list| list.rules).sum()
+    }
+
     /// How many rules depend on the path.
     pub fn path_rules(&self) -> u64 {
         self.parts.iter().map(|part| part.report.path_rules).sum()

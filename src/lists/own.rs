@@ -14,24 +14,23 @@ pub fn rules(config: &Config, action: Action) -> Result<Vec<String>> {
     Ok(text.lines().map(str::trim).filter(|line| canonical(line, action).is_ok()).map(String::from).collect())
 }
 
-/// Puts a rule in one file and takes it out of the other, where it would contradict.
-/// Returns the line that was stored.
-pub fn add(config: &Config, action: Action, rule: &str) -> Result<String> {
-    let line = canonical(rule, action)?;
-    let _lock = lock_beside(&config.own_rules_file(action))?;
-    let (kept, _) = without(config, action, rule)?;
-    write(config, action, &format!("{kept}{line}\n"))?;
-    remove_locked(config, if action == Action::Allow { Action::Block } else { Action::Allow }, rule)?;
+/// Adds or removes a rule, and returns it as it is stored. Adding it to one file takes it out of
+/// the other, where it would contradict.
+pub fn change(config: &Config, action: Action, rule: &str, adds: bool) -> Result<String> {
+    ensure!(action != Action::ForceBlock, "an own rule can only allow or block");
+    let (line, path) = (canonical(rule, action)?, config.own_rules_file(action));
+    let _lock = lock_beside(&path)?;
+    if adds {
+        let (kept, _) = without(config, action, rule)?;
+        write(config, action, &format!("{kept}{line}\n"))?;
+        remove_locked(config, if action == Action::Allow { Action::Block } else { Action::Allow }, rule)?;
+    } else {
+        ensure!(remove_locked(config, action, rule)?, "{} has no rule {line}", path.display());
+    }
     Ok(line)
 }
 
 /// Returns whether the rule was there.
-pub fn remove(config: &Config, action: Action, rule: &str) -> Result<bool> {
-    canonical(rule, action)?;
-    let _lock = lock_beside(&config.own_rules_file(action))?;
-    remove_locked(config, action, rule)
-}
-
 fn remove_locked(config: &Config, action: Action, rule: &str) -> Result<bool> {
     let (kept, was_there) = without(config, action, rule)?;
     if was_there {

@@ -89,6 +89,8 @@ impl Report {
 #[derive(Serialize)]
 pub struct Summary {
     pub name: String,
+    /// The name without the category.
+    pub list: String,
     pub source: String,
     pub action: &'static str,
     pub format: String,
@@ -108,6 +110,7 @@ impl Summary {
     pub(super) fn of(name: &str, list: &crate::config::List, report: &Report) -> Self {
         Self {
             name: name.into(),
+            list: list.name.clone(),
             source: list.source.to_string(),
             action: list.action.as_str(),
             format: report.format(),

@@ -141,6 +141,16 @@ impl Addresses {
         self.proxy.iter().copied().chain(self.admin).collect()
     }
 
+    /// The proxy's host and port, for a client that knows this machine as `host`.
+    pub fn proxy_for(&self, host: &crate::canonical::Host) -> String {
+        let fits =
+            |own: &&SocketAddr| own.ip().is_unspecified() || host.address().is_none_or(|address| address == own.ip());
+        match self.proxy.iter().find(fits).or(self.proxy.first()) {
+            Some(own) if own.ip().is_unspecified() => format!("{host}:{}", own.port()),
+            own => own.map(SocketAddr::to_string).unwrap_or_default(),
+        }
+    }
+
     /// An address at which this machine can reach one of its own listeners.
     pub fn reachable(listening: SocketAddr) -> SocketAddr {
         match listening.ip() {

@@ -1,7 +1,6 @@
 //! Downloads each subscription when it is due.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
@@ -9,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use url::Url;
 
-use super::{Live, Snapshot};
-use crate::config::{Config, Subscription};
+use super::Live;
+use crate::config::{Config, List, Subscription};
 use crate::lists::{Copy, Refreshed, download, subscriptions};
 
 const MOST_AT_ONCE: usize = 4;
@@ -87,21 +86,10 @@ impl Plan {
 impl Live {
     /// Downloads one list now, or all of them. This blocks.
     pub fn refresh(&self, name: Option<&str>) -> Result<()> {
-        let snapshot: Arc<Snapshot> = self.current.load_full();
-        let config = snapshot.policy.config.clone();
-        drop(snapshot);
-        let is_named = |subscription: &Subscription| {
-            let mut sharing = config.lists.iter().filter(
-                |list| matches!(&list.source, crate::config::Source::Subscription(own) if own.url == subscription.url),
-            );
-            name.is_none_or(|name| {
-                sharing.any(|list| {
-                    name.strip_prefix(&list.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-                })
-            })
-        };
-        let chosen: Vec<_> =
-            subscriptions(&config).into_iter().filter(|(_, subscription)| is_named(subscription)).collect();
+        let config = self.snapshot().policy.config.clone();
+        let named = config.lists.iter().find(|list| Some(&*list.name) == name).and_then(List::subscription);
+        let mut chosen = subscriptions(&config);
+        chosen.retain(|(_, subscription)| name.is_none() || named.is_some_and(|named| named.url == subscription.url));
         ensure!(name.is_none() || !chosen.is_empty(), "there is no subscription of that name");
         let outcomes: Vec<_> =
             chosen.iter().map(|(list, subscription)| self.download(&config, &list.name, subscription)).collect();

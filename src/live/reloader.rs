@@ -28,10 +28,12 @@ pub struct Reloader {
     /// The lists whose files differ from what is in force.
     changes: HashMap<usize, Change>,
     /// The lists last tried, and when, if trying them again at once would change nothing.
-    fruitless: Option<(Vec<(usize, Option<Stamp>)>, Instant)>,
+    fruitless: Option<(Attempt, Instant)>,
     /// Why the last reading of the config was refused.
     config_error: Option<String>,
 }
+
+type Attempt = Vec<(usize, Option<Stamp>)>;
 
 struct Change {
     /// `None` if the list cannot be opened.
@@ -200,7 +202,7 @@ impl Reloader {
     }
 
     fn publish(&self, config: Config, compiled: Compiled, equipment: Arc<Equipment>) {
-        let rules: u64 = compiled.lists.iter().map(|list| list.rules).sum();
+        let rules = compiled.rules();
         self.live.publish(config, compiled, equipment);
         self.live.reloads.fetch_add(1, Relaxed);
         tracing::info!("reloaded; {rules} rules are in force");

@@ -73,6 +73,8 @@ impl Exposition {
         self.family("connections", "Open client connections, tunnels included.")
             .sample(&[], sum(|own| own.connections.load(Relaxed) as u64));
         self.family("tunnels", "Open tunnels and WebSockets.").sample(&[], sum(|own| own.tunnels.load(Relaxed) as u64));
+        self.family("connections_refused_total", "Connections turned away at a limit.")
+            .sample(&[], sum(|own| own.refused_connections.load(Relaxed)));
         self.family("bytes_total", "Bytes exchanged with clients.")
             .sample(&[("direction", "from_client")], sum(|own| own.bytes_from_clients.load(Relaxed)))
             .sample(&[("direction", "to_client")], sum(|own| own.bytes_to_clients.load(Relaxed)));

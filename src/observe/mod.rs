@@ -36,6 +36,7 @@ pub struct Recorder {
     access_log: Arc<Sink>,
     pub connections: AtomicUsize,
     pub tunnels: AtomicUsize,
+    pub refused_connections: AtomicU64,
     pub bytes_from_clients: AtomicU64,
     pub bytes_to_clients: AtomicU64,
 }
@@ -57,6 +58,7 @@ impl Observer {
             access_log: access_log.clone(),
             connections: 0.into(),
             tunnels: 0.into(),
+            refused_connections: 0.into(),
             bytes_from_clients: 0.into(),
             bytes_to_clients: 0.into(),
         };

@@ -24,6 +24,10 @@ pub fn verifying_client(extra_roots: &[PathBuf]) -> Result<ClientConfig> {
             .try_for_each(|root| roots.add(root))
             .with_context(|| format!("cannot trust {}", path.display()))?;
     }
+    client_trusting(roots)
+}
+
+pub fn client_trusting(roots: RootCertStore) -> Result<ClientConfig> {
     Ok(ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)

@@ -59,6 +59,11 @@ impl Denial {
         Self { by: Decider::Guard, rule: reason.into() }
     }
 
+    /// For a client that the proxy does not serve at all.
+    pub fn of_stranger() -> Self {
+        Self::by_guard(super::guard::STRANGER)
+    }
+
     pub(super) fn by_default() -> Self {
         Self { by: Decider::Default, rule: "not on any allow list".into() }
     }

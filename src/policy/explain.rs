@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Client, Decision, Policy};
 use crate::canonical::{Readings, Scheme, Target};
+use crate::config::Action;
 use crate::index::{Error, Match, Wait};
 use crate::lists::{Place, locate};
 
@@ -45,6 +46,25 @@ pub struct Considered {
 }
 
 impl Policy {
+    /// What keeps a rule that was just added from doing what its author expects.
+    pub fn caveat(&self, action: Action, rule: &str) -> Option<String> {
+        let mut target = Target::parse(rule.trim_start_matches(['=', '.'])).ok()?;
+        let mut inquiry = self.inquire(&Client::new([127, 0, 0, 1].into(), None), Wait::Allowed);
+        match (action, self.decide(&mut inquiry, &target).ok()?) {
+            (Action::Allow, Decision::Deny(denial)) => {
+                Some(format!("{} still blocks it: {}", denial.list(), denial.rule))
+            }
+            (Action::Block, Decision::Pass(pass)) if pass.is_allow_listed => {
+                Some("an allow list still lets it through".into())
+            }
+            _ => {
+                target.scheme = Scheme::Https;
+                let is_hidden = target.resource.is_some() && !self.inspects(&inquiry, &target).ok()?;
+                is_hidden.then(|| "it has a path, so it holds on HTTPS only with inspection".into())
+            }
+        }
+    }
+
     /// Rescans the lists that match, so this is for people and not for traffic.
     pub fn explain(&self, client: &Client, target: &Target) -> Result<Explanation, Error> {
         let mut inquiry = self.inquire(client, Wait::Allowed);

@@ -7,6 +7,8 @@ use super::{Inquiry, Policy};
 use crate::canonical::Target;
 use crate::config::Verdict;
 
+pub(super) const STRANGER: &str = "this client's address is not in guard.clients";
+
 impl Policy {
     #[inline]
     pub fn serves(&self, client: IpAddr) -> bool {
@@ -25,7 +27,7 @@ impl Policy {
         let mut exceptions =
             guard.except.iter().filter(|entry| entry.covers(&target.host, address, target.port, false));
         if !self.serves(inquiry.client) {
-            return Err("this client's address is not in guard.clients");
+            return Err(STRANGER);
         }
         if is_bad_port(target.port) && !guard.allow_ports.contains(&target.port) {
             // A range may yet cover the name, once it is resolved.

@@ -1,0 +1,152 @@
+//! The JSON API under `/api/`. `docs/dashboard.md` describes it.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
+use hyper::{Request, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use super::{Admin, HEAD_TIMEOUT, access, answer, overview};
+use crate::canonical::{Host, Target};
+use crate::config::Action;
+use crate::lists::own;
+use crate::live::Live;
+use crate::policy::{Client, Pauses};
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuleChange {
+    pub action: Action,
+    pub rule: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RuleChanged {
+    /// As stored.
+    pub rule: String,
+    pub caveat: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Paused {
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    pub client: Option<IpAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Refresh {
+    list: Option<String>,
+}
+
+pub(super) async fn respond(admin: &Admin, host: Host<'static>, request: Request<Incoming>) -> Response<Bytes> {
+    let reply = |status, value: Value| answer(status, "application/json", format!("{value}\n"));
+    let refuse = |status, cause: &str| reply(status, json!({ "error": cause }));
+    if access::is_cross_site(&request) {
+        return refuse(StatusCode::FORBIDDEN, "requests from other sites are refused");
+    }
+    if !admin.token.is_in(&request) {
+        let mut response =
+            refuse(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong; `bloomgate dashboard` prints it");
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        return response;
+    }
+    let (head, body) = request.into_parts();
+    let Ok(Ok(body)) = tokio::time::timeout(HEAD_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await else {
+        return refuse(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB, or was cut off");
+    };
+    let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+    let call = Call { live: admin.live, host, query, body: body.to_bytes() };
+    // Calls read files and wait for reloads, and health checks must not wait with them.
+    match tokio::task::spawn_blocking(move || call.run(head.method.as_str(), head.uri.path())).await {
+        Ok(Ok(Some(value))) => reply(StatusCode::OK, value),
+        Ok(Ok(None)) => refuse(StatusCode::NOT_FOUND, "there is no such call"),
+        Ok(Err(error)) => refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
+        Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+    }
+}
+
+struct Call {
+    live: &'static Live,
+    host: Host<'static>,
+    query: HashMap<String, String>,
+    body: Bytes,
+}
+
+impl Call {
+    fn run(&self, method: &str, path: &str) -> Result<Option<Value>> {
+        let live = self.live;
+        Ok(Some(match (method, path) {
+            ("GET", "/api/overview") => overview::overview(live, &self.host),
+            ("GET", "/api/lists") => overview::lists(live),
+            ("GET", "/api/log") => {
+                let (only_blocks, containing) =
+                    (self.parameter("blocked")?.unwrap_or(false), self.parameter::<String>("q")?);
+                json!(live.observer.recent(
+                    only_blocks,
+                    &containing.unwrap_or_default(),
+                    self.parameter("limit")?.unwrap_or(100)
+                ))
+            }
+            ("GET", "/api/why") => self.why()?,
+            ("GET", "/api/rules") => {
+                let config = &live.snapshot().policy.config;
+                json!({ "allow": own::rules(config, Action::Allow)?, "block": own::rules(config, Action::Block)? })
+            }
+            ("POST" | "DELETE", "/api/rules") => json!(self.change_rule(method == "POST")?),
+            ("POST", "/api/pause") => {
+                let Paused { duration, client } = self.body()?;
+                ensure!(duration <= Pauses::LONGEST, "a pause lasts at most 24 hours");
+                live.pause(client, duration);
+                overview::pauses(live)
+            }
+            ("POST", "/api/reload") => Handle::current().block_on(live.reload()).map(|()| overview::lists(live))?,
+            ("POST", "/api/refresh") => {
+                live.refresh(self.body::<Refresh>()?.list.as_deref())?;
+                Handle::current().block_on(live.catch_up()).map(|()| overview::lists(live))?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn why(&self) -> Result<Value> {
+        let url: String = self.parameter("url")?.context("`url` is missing")?;
+        let target = Target::parse(&url).context("that is not a URL or a host")?;
+        let client = Client::new(
+            self.parameter("client")?.unwrap_or([127, 0, 0, 1].into()),
+            self.parameter::<String>("user")?.map(Into::into),
+        );
+        let snapshot = self.live.snapshot();
+        snapshot.why_incomplete().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+        Ok(json!(snapshot.policy.explain(&client, &target)?))
+    }
+
+    fn change_rule(&self, adds: bool) -> Result<RuleChanged> {
+        let RuleChange { action, rule } = self.body()?;
+        let rule = own::change(&self.live.snapshot().policy.config, action, &rule, adds)?;
+        Handle::current().block_on(self.live.catch_up()).context("the change is saved, but not in force")?;
+        Ok(RuleChanged { caveat: self.live.snapshot().policy.caveat(action, &rule).filter(|_| adds), rule })
+    }
+
+    fn parameter<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let text = self.query.get(name).map(|text| text.trim()).filter(|text| !text.is_empty());
+        text.map(|text| text.parse().map_err(|_| anyhow!("\"{text}\" is not a valid `{name}`"))).transpose()
+    }
+
+    fn body<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body })
+            .context("the body is not the JSON that this call takes")
+    }
+}

@@ -1,0 +1,216 @@
+use std::io::{IsTerminal, Write, stdin, stdout};
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::input::{MAX_LINE_BYTES, answer_lines};
+use super::judge::Judge;
+use super::terminal::{count, note};
+use super::{Sources, index};
+use crate::canonical::Target;
+use crate::config::InspectMode;
+use crate::index::{Error, Wait};
+use crate::observe::printable;
+use crate::policy::{Client, Decision, Denial, Explanation, Policy};
+
+/// Each hint costs a second lookup, and a few make the point.
+const MOST_HINTS: u32 = 5;
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    sources: Sources,
+    /// Judge for the client at this address
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    client: IpAddr,
+    /// Judge for this proxy user
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Show the canonical form, the filter's answer, and every matching rule with its file and line
+    #[arg(long)]
+    why: bool,
+    /// Print a JSON object for each input
+    #[arg(long)]
+    json: bool,
+    /// URLs or bare hosts [default: one for each line of standard input]
+    #[arg(value_name = "URL")]
+    urls: Vec<String>,
+}
+
+struct Checker {
+    options: Check,
+    judge: Judge,
+    client: Client,
+    hints_left: u32,
+    is_all_allowed: bool,
+}
+
+impl Check {
+    pub fn run(mut self) -> Result<ExitCode> {
+        let config = self.sources.load()?;
+        let own_addresses =
+            config.settings.listen.iter().map(|listen| listen.0).chain(config.settings.admin.listen).collect();
+        let (judge, client) =
+            (Judge::load(config, own_addresses)?, Client::new(self.client, self.user.as_deref().map(Into::into)));
+        let policy = &judge.policy;
+        if !policy.config.settings.groups.is_empty() {
+            let user = self.user.as_ref().map_or(String::new(), |user| format!(", user: {user}"));
+            note(format_args!(
+                "client: {}{user}, group: {}",
+                self.client,
+                policy.inquire(&client, Wait::Allowed).group().map_or("none", |name| name)
+            ));
+        }
+        if self.why {
+            index::advice(&policy.config, &policy.compiled)
+                .iter()
+                .for_each(|advice| note(format_args!("note: {advice}")));
+        }
+        let (urls, hints_left) =
+            (std::mem::take(&mut self.urls), if policy.compiled.path_rules() > 0 { MOST_HINTS } else { 0 });
+        let mut checker = Checker { options: self, judge, client, hints_left, is_all_allowed: true };
+        if urls.is_empty() {
+            if stdin().is_terminal() {
+                note("type URLs or hosts, one on each line; Ctrl-D ends");
+            }
+            answer_lines(stdin().lock(), |line, out| checker.check(line, out))?;
+        }
+        for url in urls {
+            let mut out = Vec::new();
+            checker.check(url.trim(), &mut out)?;
+            stdout().write_all(&out)?;
+        }
+        Ok(u8::from(!checker.is_all_allowed).into())
+    }
+}
+
+impl Checker {
+    #[inline]
+    fn check(&mut self, input: &str, out: &mut Vec<u8>) -> Result<()> {
+        let target = match Target::parse(input) {
+            _ if input.len() > MAX_LINE_BYTES => {
+                return self.invalid(
+                    &input[..input.floor_char_boundary(100)],
+                    "the line is over the limit of 256 KiB",
+                    out,
+                );
+            }
+            Ok(target) => target,
+            Err(reason) => return self.invalid(input, &reason.to_string(), out),
+        };
+        let (client, wants_hint) = (&self.client, self.hints_left > 0);
+        let (decision, hidden) = self.judge.ask(|policy| verdict(policy, client, &target, wants_hint))?;
+        let (denial, waived) = match decision {
+            Decision::Deny(denial) => (Some(denial), None),
+            Decision::Pass(pass) => (None, pass.waived),
+        };
+        self.is_all_allowed &= denial.is_none();
+        let explanation =
+            self.options.why.then(|| self.judge.ask(|policy| policy.explain(client, &target))).transpose()?;
+        if self.options.json {
+            let (list, rule) = denial.as_ref().or(waived.as_ref()).map(|denial| (denial.list(), &denial.rule)).unzip();
+            let group = self.judge.policy.inquire(client, Wait::Allowed).group().map(|name| name.to_string());
+            let verdict = if denial.is_some() { "block" } else { "allow" };
+            let brief =
+                || json!({ "verdict": verdict, "list": list, "rule": rule, "group": group, "user": self.options.user });
+            let mut object = explanation.map_or_else(brief, |explanation| json!(explanation));
+            object["url"] = input.into();
+            writeln!(out, "{object}")?;
+        } else {
+            match &denial {
+                Some(denial) => write_fields(out, &["block", input, denial.list(), &denial.rule]),
+                None => write_fields(out, &["allow", input]),
+            }
+            explanation.iter().try_for_each(|explanation| write_explanation(out, explanation))?;
+        }
+        if let Some(denial) = hidden {
+            self.hints_left -= 1;
+            let remedy = if self.judge.policy.config.settings.inspect.mode == InspectMode::Off {
+                index::HOW_TO_INSPECT
+            } else {
+                "(this host is not inspected)"
+            };
+            let (list, rule) = (denial.list(), printable(&denial.rule));
+            note(format_args!(
+                "note: {} matches {rule} in \"{list}\", but that needs inspection to hold on HTTPS {remedy}",
+                target.host
+            ));
+        }
+        Ok(())
+    }
+
+    fn invalid(&mut self, input: &str, reason: &str, out: &mut Vec<u8>) -> Result<()> {
+        self.is_all_allowed = false;
+        match self.options.json {
+            true => writeln!(out, "{}", json!({ "verdict": "invalid", "url": input, "reason": reason }))?,
+            false => write_fields(out, &["invalid", input, reason]),
+        }
+        Ok(())
+    }
+}
+
+/// The proxy's decision and, if wanted, the denial that only a hidden path escapes.
+#[inline]
+fn verdict(
+    policy: &Policy,
+    client: &Client,
+    target: &Target,
+    wants_hint: bool,
+) -> Result<(Decision, Option<Denial>), Error> {
+    let mut inquiry = policy.inquire(client, Wait::Allowed);
+    let seen = policy.as_seen(&inquiry, target.clone())?;
+    let decision = policy.decide(&mut inquiry, &seen)?;
+    if wants_hint
+        && seen.resource.is_none() != target.resource.is_none()
+        && matches!(decision, Decision::Pass(_))
+        && let Decision::Deny(denial) = policy.decide(&mut inquiry, target)?
+    {
+        return Ok((decision, Some(denial)));
+    }
+    Ok((decision, None))
+}
+
+#[inline]
+fn write_fields(out: &mut Vec<u8>, fields: &[&str]) {
+    for field in fields {
+        out.extend_from_slice(printable(field).as_bytes());
+        out.push(b'\t');
+    }
+    out.pop();
+    out.push(b'\n');
+}
+
+fn write_explanation(out: &mut Vec<u8>, why: &Explanation) -> Result<()> {
+    let mut line = |label: &str, text: &str| writeln!(out, "  {label:<11}{}", printable(text));
+    line("canonical:", &why.canonical)?;
+    for (label, text) in [("also read:", &why.second_reading), ("user:", &why.user), ("group:", &why.group)] {
+        text.iter().try_for_each(|text| line(label, text))?;
+    }
+    if why.judged_by_host {
+        line("seen:", "the host alone, as HTTPS that is not inspected")?;
+    }
+    let (maybes, false_positives) = (why.filter.maybes, count(why.filter.false_positives.into(), "false positive"));
+    let answer = if maybes == 0 {
+        "no; the index was not read".into()
+    } else {
+        format!("maybe; {} of the index, {false_positives}", count(maybes.into(), "read"))
+    };
+    line("filter:", &answer)?;
+    if let (Some(list), "allow") = (&why.list, why.verdict) {
+        line("waived:", &format!("{list} would block it, but enforce = false"))?;
+    }
+    if why.matches.is_empty() {
+        line("rule:", "none matches")?;
+    }
+    for found in &why.matches {
+        line("rule:", &format!("{} in {} ({}): {}", found.rule, found.list, found.action, found.outcome))?;
+        found
+            .places
+            .iter()
+            .try_for_each(|place| line("", &format!("{}:{}: {}", place.file, place.line, place.text)))?;
+        line("", if found.applies_to_https { "holds on HTTPS" } else { "holds on HTTPS only with inspection" })?;
+    }
+    Ok(())
+}

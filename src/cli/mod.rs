@@ -1,0 +1,175 @@
+//! The command line: a file for each command, or for a few that belong together.
+
+mod check;
+mod draft;
+mod index;
+mod init;
+mod input;
+mod judge;
+mod lists;
+mod remote;
+mod run;
+mod squid_helper;
+mod terminal;
+mod user;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::config::{Action, Config, Request};
+
+/// A fast, small forward proxy that filters by URL blocklists. With no command, it runs.
+#[derive(Parser)]
+#[command(name = "bloomgate", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::Run,
+}
+
+const EXAMPLES: &str = "Examples:
+  bloomgate --list preset:ads --list my-hosts.txt
+  bloomgate check --why https://ads.example/banner.js
+  bloomgate init";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve as a proxy. SIGHUP reloads; SIGTERM drains and exits
+    Run(run::Run),
+    /// Judge URLs or hosts without contacting them. Exits 1 if any is blocked or invalid
+    Check(check::Check),
+    /// Show each list's format, rules, skipped lines and age
+    Lists(lists::Lists),
+    /// Show the lists that `preset:NAME` can name, with their licences
+    Presets,
+    /// Check the config and the files that it names
+    Validate(Sources),
+    /// Build the index ahead of time, so that a start is instant
+    Compile(Sources),
+    /// Download the subscriptions now
+    Update(Sources),
+    /// Ask a running proxy whether it is ready
+    Health(ConfigFile),
+    /// Show a running proxy's latest blocks
+    Recent(remote::Recent),
+    /// Add a rule that lets a host or URL through
+    Allow(remote::OwnRule),
+    /// Add a rule that blocks a host or URL
+    Block(remote::OwnRule),
+    /// Stop a running proxy's blocking for a while
+    Pause(remote::Pause),
+    /// Print a link that signs in to the dashboard
+    Dashboard(ConfigFile),
+    /// Write a commented config to start from
+    Init(init::Init),
+    /// Manage the certificate authority for HTTPS inspection
+    #[command(subcommand)]
+    Ca(init::Ca),
+    /// Manage proxy users
+    #[command(subcommand)]
+    User(user::User),
+    /// Turn the access log of a trial run into an allow list
+    DraftAllowList(draft::Draft),
+    /// Answer Squid as its url_rewrite or external_acl helper
+    SquidHelper(squid_helper::SquidHelper),
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, or write one for each command into a folder
+    Man { folder: Option<PathBuf> },
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config [default: config/bloomgate.toml, else bloomgate/bloomgate.toml in your config folder or /etc]
+    #[arg(short, long, value_name = "FILE", env = "BLOOMGATE_CONFIG")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct Sources {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// A blocklist: a file, a folder, a URL or preset:NAME. Without --config, these lists alone are used
+    #[arg(short, long, value_name = "SOURCE")]
+    list: Vec<String>,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config> {
+        Config::load(&Request { config: self.config.clone(), ..Request::default() })
+    }
+}
+
+impl Sources {
+    fn request(&self) -> Request {
+        Request { config: self.file.config.clone(), lists: self.list.clone(), listen: Vec::new() }
+    }
+
+    /// Also says which config was found, since that is the first thing to doubt.
+    fn load(&self) -> Result<Config> {
+        Config::load(&self.request()).inspect(|config| terminal::note(format_args!("config: {}", config.origin)))
+    }
+}
+
+pub fn main() -> ExitCode {
+    crate::os::memory::map_large_allocations();
+    let cli = Cli::parse();
+    let command = cli.command.unwrap_or(Command::Run(cli.run));
+    // For `check`, 1 is a verdict.
+    let on_error = if matches!(command, Command::Check(_)) { 2 } else { 1 };
+    if !matches!(command, Command::Run(_)) {
+        tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .without_time()
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+    }
+    command.run().unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            terminal::note(format_args!("error: {error:#}"));
+        }
+        on_error.into()
+    })
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Check(check) => return check.run(),
+            Self::Run(run) => run.run(),
+            Self::Lists(lists) => lists.run(),
+            Self::Presets => lists::presets(),
+            Self::Validate(sources) => index::validate(&sources.load()?),
+            Self::Compile(sources) => index::compile(&sources.load()?),
+            Self::Update(sources) => index::update(&sources.load()?),
+            Self::Health(file) => remote::health(&file.load()?),
+            Self::Recent(recent) => recent.run(),
+            Self::Allow(rule) => rule.run(Action::Allow),
+            Self::Block(rule) => rule.run(Action::Block),
+            Self::Pause(pause) => pause.run(),
+            Self::Dashboard(file) => remote::dashboard(&file.load()?),
+            Self::Init(init) => init.run(),
+            Self::Ca(ca) => ca.run(),
+            Self::User(user) => user.run(),
+            Self::DraftAllowList(draft) => draft.run(),
+            Self::SquidHelper(helper) => helper.run(),
+            Self::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "bloomgate", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+            Self::Man { folder: Some(folder) } => {
+                Ok(std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder))?)
+            }
+            Self::Man { folder: None } => Ok(clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?),
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,164 @@
+//! `run`: wiring, signals and shutdown.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::terminal::build_progress;
+use super::{Sources, index, lists};
+use crate::admin::{self, Token};
+use crate::config::{Config, ListenAddress, Origin, Request};
+use crate::live::{Addresses, Live};
+use crate::observe::{Sink, printable};
+use crate::proxy::{self, Proxy};
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    sources: Sources,
+    /// Where to listen; may be repeated [default: 127.0.0.1:3128]
+    #[arg(long, value_name = "ADDR")]
+    listen: Vec<ListenAddress>,
+}
+
+impl Run {
+    pub fn run(self) -> Result<()> {
+        let messages = Sink::start("messages", Box::new(std::io::stderr()))?;
+        tracing_subscriber::fmt().with_writer(messages.clone()).with_target(false).init();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(serve(Request { listen: self.listen, ..self.sources.request() }, &messages));
+        messages.settle();
+        // A download or a name lookup in progress must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+struct Stop([Signal; 2]);
+
+impl Stop {
+    async fn signalled(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
+    // First of all, because process 1 ignores a signal that has no handler.
+    let (mut hang_up, mut stop) =
+        (signal(SignalKind::hangup())?, Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]));
+    let config = Config::load(&request)?;
+    let wanted: Vec<_> = config.settings.listen.iter().map(|listen| listen.0).collect();
+    let listeners: Vec<_> = wanted
+        .iter()
+        .map(|&address| listen(address, &wanted, "choose another with --listen"))
+        .collect::<Result<_>>()?;
+    let remedy =
+        "this is the admin port: choose another, or \"off\", with `listen` in [admin] or BLOOMGATE_ADMIN_LISTEN";
+    let admin_listener = config.settings.admin.listen.map(|address| listen(address, &[], remedy)).transpose()?;
+    let addresses = Addresses {
+        proxy: listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?,
+        admin: admin_listener.as_ref().map(TcpListener::local_addr).transpose()?,
+    };
+    let workers = std::num::NonZero::new(config.settings.workers)
+        .or(std::thread::available_parallelism().ok())
+        .map_or(1, usize::from);
+    let (live, mut reloader) = Live::new(config, addresses, workers)?;
+    if let Some(listener) = admin_listener {
+        let token = Token::read_or_create(live.snapshot().settings()).or_else(|error| {
+            tracing::warn!("nobody can sign in to the dashboard: {error:#}");
+            Token::unknown_to_anyone()
+        })?;
+        tokio::spawn(admin::serve(live, tokio::net::TcpListener::from_std(listener)?, token));
+    }
+    tokio::spawn(async move {
+        while hang_up.recv().await.is_some() {
+            drop(live.reload());
+        }
+    });
+
+    let (report, loaded) = oneshot::channel();
+    std::thread::Builder::new().name("reloader".into()).spawn(move || {
+        let outcome = reloader.load_first(&build_progress());
+        if (outcome.is_ok(), report.send(outcome)).0 {
+            reloader.run(&request);
+        }
+    })?;
+    tokio::select! {
+        loaded = loaded => loaded??,
+        () = stop.signalled() => return Ok(()),
+    }
+    let proxy = Proxy::start(live, listeners)?;
+    messages.write_all(greeting(live).as_bytes())?;
+
+    stop.signalled().await;
+    tokio::select! {
+        () = shut_down(live, proxy) => {}
+        () = stop.signalled() => {}
+    }
+    live.observer.access_log.settle();
+    Ok(())
+}
+
+fn listen(address: SocketAddr, others: &[SocketAddr], remedy: &str) -> Result<TcpListener> {
+    proxy::bind(address, others)
+        .map_err(|error| anyhow!("{error}; {remedy}"))
+        .with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn shut_down(live: &Live, proxy: &Proxy) {
+    let times = live.snapshot().settings().shutdown.clone();
+    live.begin_stopping();
+    if !times.delay.is_zero() {
+        tracing::info!("no longer ready; serving for another {}", humantime::format_duration(times.delay));
+        tokio::time::sleep(times.delay).await;
+    }
+    tracing::info!(
+        "stopping; open connections have {} to finish, or until another signal",
+        humantime::format_duration(times.drain)
+    );
+    if tokio::time::timeout(times.drain, proxy.drain()).await.is_err() {
+        tracing::warn!("cutting off {} connections", proxy.connections());
+    }
+}
+
+fn greeting(live: &Live) -> String {
+    let policy = &live.snapshot().policy;
+    let (config, compiled) = (&policy.config, &policy.compiled);
+    let mut lines: Vec<_> = live
+        .addresses
+        .proxy
+        .iter()
+        .map(|address| format!("bloomgate {} is listening on {address}", env!("CARGO_PKG_VERSION")))
+        .collect();
+    lines.push(format!("config: {}", config.origin));
+    lines.extend(compiled.summaries(config).iter().map(|list| format!("list {}", lists::headline(list))));
+    let mut notes = [index::advice(config, compiled), config.shadowed_groups()].concat();
+    notes.extend(compiled.awaited(config).map(|_| "requests get 503 until every list has been downloaded once".into()));
+    notes.extend((!config.settings.enforce).then(|| "enforce = false, so blocks are only logged".into()));
+    if config.origin == Origin::Demo {
+        notes.push(
+            "this is a demo list; for a real one, run `bloomgate --list preset:ads`, or `bloomgate init` for a config"
+                .into(),
+        );
+    }
+    lines.extend(notes.iter().map(|text| format!("note: {text}")));
+    lines.extend(live.addresses.admin.map(|address| {
+        format!("dashboard: http://{}/ (sign in with `bloomgate dashboard`)", Addresses::reachable(address))
+    }));
+    let is_starter = config.lists.iter().any(|list| list.name == "starter");
+    let example = if is_starter { "blocked.test" } else { "example.com" };
+    lines.extend(
+        live.addresses
+            .proxy
+            .first()
+            .map(|&address| format!("try: curl -i -x http://{} http://{example}/", Addresses::reachable(address))),
+    );
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
