@@ -135,7 +135,12 @@ impl<'a> Target<'a> {
     /// The canonical host with the path and query as the client sent them, or `host:port` for a tunnel.
     pub fn as_sent(&self) -> String {
         match &self.resource {
-            Some(resource) => [self.scheme.as_str(), "://", &self.authority(), resource].concat(),
+            Some(resource) => {
+                let mut digits = itoa::Buffer::new();
+                let (colon, port) =
+                    if self.port == self.scheme.default_port() { ("", "") } else { (":", digits.format(self.port)) };
+                [self.scheme.as_str(), "://", self.host.as_str(), colon, port, resource].concat()
+            }
             None => self.to_string(),
         }
     }

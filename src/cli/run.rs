@@ -102,6 +102,7 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
         () = shut_down(live, proxy) => {}
         () = stop.signalled() => {}
     }
+    proxy.cut_off().await;
     live.observer.access_log.settle();
     Ok(())
 }

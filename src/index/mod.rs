@@ -7,6 +7,7 @@ mod lookup;
 mod nested;
 mod patterns;
 mod ranges;
+mod recent;
 mod segment;
 mod sorter;
 mod table;

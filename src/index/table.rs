@@ -4,9 +4,11 @@ use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::recent::{Recent, Values};
 use super::{Error, Wait, head, shared_prefix};
 use crate::os::files::read_cached;
 
@@ -94,6 +96,8 @@ pub struct Table {
     signposts: Vec<Signpost>,
     /// The start of each signpost's key, kept apart so that a search touches few cache lines.
     heads: Vec<u128>,
+    /// Made when an event loop first asks. A pass through a file of URLs would gain nothing from it.
+    recent: OnceLock<Recent>,
 }
 
 impl Table {
@@ -112,11 +116,31 @@ impl Table {
         if offset != size || signposts.is_empty() {
             return Err(Error::Damaged("its directory does not add up"));
         }
-        Ok(Self { file, salt, directory, signposts, heads })
+        Ok(Self { file, salt, directory, signposts, heads, recent: OnceLock::new() })
     }
 
     /// Visits each value of `key`.
-    pub fn get(&self, key: &[u8], wait: Wait, visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
+    pub fn get(&self, key: &[u8], wait: Wait, mut visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
+        let recent = match wait {
+            Wait::Forbidden => {
+                Some(self.recent.get_or_init(|| Recent::new(self.signposts.len() * BLOCKS_PER_SIGNPOST * 8)))
+            }
+            Wait::Allowed => self.recent.get(),
+        };
+        let Some(recent) = recent else { return self.read(key, wait, visit) };
+        if let Some(values) = recent.get(key) {
+            return values.iter().try_for_each(visit).ok_or(MALFORMED);
+        }
+        let mut values = Some(Values::default());
+        self.read(key, wait, |value| {
+            values = values.take().and_then(|values| values.with(value));
+            visit(value)
+        })?;
+        values.into_iter().for_each(|values| recent.put(key, &values));
+        Ok(())
+    }
+
+    fn read(&self, key: &[u8], wait: Wait, visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
         let (offset, length) = self.locate(key).ok_or(MALFORMED)?;
         let (mut small, mut large) = ([0; BLOCK_BYTES + 160], Vec::new());
         let block = small.get_mut(..length).unwrap_or_else(|| {
@@ -238,7 +262,11 @@ mod tests {
         assert!(writer.add(b"\x01", b"x").is_err());
         let (size, directory) = writer.finish().unwrap();
         let table = Table::new(file, 9, directory, size).unwrap();
-        for key in (0..10_000).map(|_| key()) {
+        for (turn, key) in (0..20_000).map(|turn| (turn, key())) {
+            if turn == 10_000 {
+                // From here on, answers may be remembered ones.
+                let _ = table.get(&key, Wait::Forbidden, |_| Some(()));
+            }
             let mut found = Vec::new();
             let collect = |value: &[u8]| {
                 found.push((key.clone(), value.to_vec()));

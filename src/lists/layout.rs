@@ -39,7 +39,9 @@ pub(super) struct Role {
 impl Files {
     pub fn of(list: &List, config: &Config) -> Result<Self> {
         match &list.source {
-            Source::Own(path) if path.try_exists().ok() != Some(true) => Ok(Self::none()),
+            Source::Own(path) if path.metadata().is_err_and(|error| crate::os::files::is_absent(&error)) => {
+                Ok(Self::none())
+            }
             Source::Starter => Ok(Self::none()),
             Source::Path(path) | Source::Own(path) => Self::at(path, &list.categories),
             Source::Subscription(subscription) => match Copy::of(config, subscription) {

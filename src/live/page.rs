@@ -67,7 +67,18 @@ impl Page {
 }
 
 fn escape_into(page: &mut Vec<u8>, mut text: &[u8]) {
-    while let Some(at) = text.iter().position(|byte| matches!(byte, b'<' | b'>' | b'&' | b'"' | b'\'')) {
+    static IS_SPECIAL: [bool; 256] = {
+        let mut table = [false; 256];
+        [
+            table[b'<' as usize],
+            table[b'>' as usize],
+            table[b'&' as usize],
+            table[b'"' as usize],
+            table[b'\'' as usize],
+        ] = [true; 5];
+        table
+    };
+    while let Some(at) = text.iter().position(|&byte| IS_SPECIAL[usize::from(byte)]) {
         page.extend_from_slice(&text[..at]);
         page.extend_from_slice(match text[at] {
             b'<' => b"&lt;",

@@ -137,11 +137,14 @@ pub fn lock_beside(path: &Path) -> anyhow::Result<File> {
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     match File::open(path).and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(error).with_context(|| format!("cannot read {}", path.display()))
-        }
+        Err(error) if !is_absent(&error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
         _ => Ok(text),
     }
+}
+
+/// As opposed to being there and unreadable.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 fn folder_of(path: &Path) -> &Path {

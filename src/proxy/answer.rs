@@ -1,10 +1,10 @@
 //! The answers that bloomgate gives itself: denials, failures and the auto-config file.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::io;
 use std::net::SocketAddr;
 
+use arrayvec::ArrayVec;
 use bytes::Bytes;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -126,14 +126,14 @@ impl Refusal {
 
 /// Empty if this client cannot reach the dashboard.
 fn why_link(session: &Session, url: &str) -> String {
-    let (peer, admin) = (session.peer, session.worker.live.addresses.admin);
-    let Some(admin) = admin.filter(|admin| !admin.ip().is_loopback() || peer.address.is_loopback()) else {
-        return String::new();
-    };
-    let address = if admin.ip().is_unspecified() { SocketAddr::new(peer.local, admin.port()) } else { admin };
-    let mut link = String::with_capacity(url.len() + 64);
-    let _ = write!(link, "http://{address}/#why=");
-    link.extend(utf8_percent_encode(url, IN_LINK));
+    let start = session.dashboard.get_or_init(|| {
+        let (peer, admin) = (session.peer, session.worker.live.addresses.admin?);
+        let address = if admin.ip().is_unspecified() { SocketAddr::new(peer.local, admin.port()) } else { admin };
+        (!admin.ip().is_loopback() || peer.address.is_loopback()).then(|| format!("http://{address}/#why=").into())
+    });
+    let Some(start) = start else { return String::new() };
+    let mut link = String::with_capacity(start.len() + url.len() + 32);
+    link.extend([&**start].into_iter().chain(utf8_percent_encode(url, IN_LINK)));
     link
 }
 
@@ -147,17 +147,30 @@ fn own_response(status: StatusCode, content_type: &'static str, body: Bytes) -> 
 
 /// `details` become a structured-field string: printable ASCII, with quotes escaped.
 fn proxy_status(kind: &str, details: &[&str]) -> Option<(HeaderName, HeaderValue)> {
-    let mut value = Vec::with_capacity(128);
-    ["bloomgate; error=", kind, "; details=\""].iter().for_each(|piece| value.extend_from_slice(piece.as_bytes()));
-    for byte in details.iter().flat_map(|piece| piece.bytes()).take(400) {
-        match byte {
-            b'"' | b'\\' => value.extend([b'\\', byte]),
-            b' '..=b'~' => value.push(byte),
-            _ => value.push(b'?'),
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
+    let mut value = ArrayVec::<u8, 1024>::new();
+    ["bloomgate; error=", kind, "; details=\""]
+        .iter()
+        .try_for_each(|piece| value.try_extend_from_slice(piece.as_bytes()))
+        .ok()?;
+    for piece in details.iter().map(|piece| &piece.as_bytes()[..piece.len().min(200)]) {
+        if piece.iter().fold(true, |all, &byte| all & is_plain(byte)) {
+            value.try_extend_from_slice(piece).ok()?;
+            continue;
+        }
+        for &byte in piece {
+            let escaped: &[u8] = if is_plain(byte) {
+                &[byte]
+            } else if byte.is_ascii_graphic() {
+                &[b'\\', byte]
+            } else {
+                b"?"
+            };
+            value.try_extend_from_slice(escaped).ok()?;
         }
     }
-    value.push(b'"');
-    Some((PROXY_STATUS, HeaderValue::from_maybe_shared(Bytes::from(value)).ok()?))
+    value.try_push(b'"').ok()?;
+    Some((PROXY_STATUS, HeaderValue::from_bytes(&value).ok()?))
 }
 
 /// `/proxy.pac`, for a client that reached this machine as `host`.

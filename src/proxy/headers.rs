@@ -98,7 +98,8 @@ pub fn prepare_request(headers: &mut HeaderMap, version: Version, authority: &st
         headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     if headers.get(header::HOST).is_none_or(|host| host != authority) {
-        headers.extend(HeaderValue::from_str(authority).map(|host| (header::HOST, host)));
+        // A canonical authority is always a valid value.
+        headers.insert(header::HOST, HeaderValue::from_str(authority).unwrap_or(HeaderValue::from_static("")));
     }
     if takes_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));

@@ -43,6 +43,7 @@ pub struct Proxy {
     via: hyper::header::HeaderValue,
     is_draining: AtomicBool,
     drain_begun: Notify,
+    cut_off: Notify,
 }
 
 struct Worker {
@@ -68,6 +69,7 @@ impl Proxy {
             via: format!("1.1 bloomgate-{:08x}", fastrand::u32(..)).try_into()?,
             is_draining: false.into(),
             drain_begun: Notify::new(),
+            cut_off: Notify::new(),
         }));
         let mut workers = Vec::new();
         for recorder in &live.observer.recorders {
@@ -81,9 +83,10 @@ impl Proxy {
                 pool,
                 make_room: Notify::new(),
             });
-            std::thread::Builder::new()
-                .name("worker".into())
-                .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            std::thread::Builder::new().name("worker".into()).spawn(move || {
+                runtime.block_on(proxy.cut_off.notified());
+                runtime.shutdown_background();
+            })?;
         }
         let workers = proxy.workers.get_or_init(|| workers);
         for worker in workers {
@@ -104,6 +107,12 @@ impl Proxy {
             self.make_room();
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// Resets the connections that are left. A plain exit would close them as if they had finished.
+    pub async fn cut_off(&self) {
+        self.cut_off.notify_waiters();
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.drain()).await;
     }
 
     pub fn connections(&self) -> usize {

@@ -59,7 +59,7 @@ pub fn respond(
                 let mut response = refusal.response(session, target);
                 // What follows a refused CONNECT or a bad request must never be read as another request.
                 let must_close = method == Method::CONNECT
-                    || target.is_none()
+                    || response.status() == StatusCode::BAD_REQUEST
                     || !is_served
                     || session.inside.as_ref().is_some_and(|inside| inside.is_dead_end());
                 if must_close && version != Version::HTTP_2 {

@@ -12,6 +12,8 @@ use tokio_rustls::TlsStream;
 
 const LINGER: Duration = Duration::from_secs(2);
 
+const WORTH_JOINING: usize = 4000;
+
 pub enum Stream {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
@@ -73,7 +75,13 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context, slices: &[io::IoSlice]) -> Poll<io::Result<usize>> {
-        on_either!(self, poll_write_vectored(cx, slices))
+        // For a small message, one copy and `send` cost less than `writev`.
+        let mut joined = arrayvec::ArrayVec::<u8, WORTH_JOINING>::new();
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > WORTH_JOINING {
+            return on_either!(self, poll_write_vectored(cx, slices));
+        }
+        slices.iter().for_each(|slice| _ = joined.try_extend_from_slice(slice));
+        self.poll_write(cx, &joined)
     }
 
     fn is_write_vectored(&self) -> bool {

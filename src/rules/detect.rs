@@ -89,9 +89,19 @@ fn recognise(lines: &[&str], is_whole: bool) -> Result<Dialect, Unreadable> {
     if has_header || adblock_lines * 2 > entries.len() {
         return Ok(Dialect::ByLine { is_adblock: has_header, has_adblock: true });
     }
-    let has_own_separators =
-        (count(hosts::is_entry) + count(dnsmasq::is_entry) + count(unbound::is_entry)) * 2 >= entries.len();
-    if !has_own_separators && let Some(csv) = Csv::detect(lines, None, false)? {
+    // A line with another format's shape says nothing about columns, whatever marks are in it.
+    let has_own_shape = |line: &str| {
+        line.starts_with('|')
+            || line.starts_with("@@")
+            || hosts::is_entry(line)
+            || dnsmasq::is_entry(line)
+            || unbound::is_entry(line)
+    };
+    let rows: Vec<_> =
+        lines.iter().zip(&tidied).filter(|(_, tidied)| !has_own_shape(tidied)).map(|(line, _)| *line).collect();
+    if count(has_own_shape) * 2 < entries.len()
+        && let Some(csv) = Csv::detect(&rows, None, false)?
+    {
         return Ok(Dialect::Csv(csv));
     }
     if is_whole && is_list_of_top_level_domains(&tidied) {

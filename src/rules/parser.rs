@@ -127,7 +127,7 @@ impl Parser {
     fn by_shape(&mut self, line: &str, is_adblock: bool, has_adblock: bool, emit: Emit) -> Format {
         let format = if line.starts_with('|') {
             Format::Adblock
-        } else if hosts::is_entry(line) {
+        } else if hosts::is_entry(line) && plain::address_span(plain::without_comment(line)).is_none() {
             Format::Hosts
         } else if is_adblock
             || adblock::is_unmistakable(plain::without_comment(line))

@@ -59,13 +59,15 @@ enum Stop {
 async fn serve_http1(io: Watched) -> Stop {
     let (session, may_park) = (io.session.clone(), matches!(io.stream, Stream::Plain(_)));
     let head_bytes = session.worker.live.snapshot().settings().limits.head_bytes;
-    let mut connection = http1::Builder::new()
+    let connection = http1::Builder::new()
         .half_close(true)
         .preserve_header_case(true)
         .title_case_headers(true)
         .max_header_size(head_bytes)
         .max_buf_size(BUFFER_BYTES.max(head_bytes))
         .serve_connection(TokioIo::new(io), service_fn(|request| Box::pin(respond(&session, request))));
+    // If this task is dropped, by a change of rules or at the end of a drain, the client is reset.
+    let mut connection = scopeguard::guard(connection, |cut| cut.into_parts().io.inner().abort());
     let mut watchdog = Watchdog { session: &session, timer: pin!(sleep(Watchdog::period(&session))), is_armed: false };
     let mut has_asked_to_close = false;
     let outcome = poll_fn(|cx| {
@@ -80,7 +82,7 @@ async fn serve_http1(io: Watched) -> Stop {
             }
             has_asked_to_close = session.activity.lock().is_answering();
             if has_asked_to_close {
-                Pin::new(&mut connection).graceful_shutdown();
+                Pin::new(&mut *connection).graceful_shutdown();
             }
         }
         let polled = connection.poll_without_shutdown(cx).map(Ok);
@@ -91,7 +93,7 @@ async fn serve_http1(io: Watched) -> Stop {
     })
     .await;
 
-    let parts = connection.into_parts();
+    let parts = scopeguard::ScopeGuard::into_inner(connection).into_parts();
     let mut io = parts.io.into_inner();
     // A copy, since a slice would keep hyper's whole buffer alive.
     io.unread = [parts.read_buf, io.unread].concat().into();

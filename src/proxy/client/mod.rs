@@ -5,7 +5,7 @@ mod http;
 mod watched;
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use activity::Activity;
 pub use http::{Ending, converse};
@@ -36,6 +36,8 @@ pub struct Session {
     pub handover: Mutex<Option<Box<Handover>>>,
     /// An origin connection that has authenticated as this client, and must serve no other.
     pub pinned: Mutex<Option<Box<Link>>>,
+    /// The start of the block page's link, if this client can follow one.
+    pub dashboard: OnceLock<Option<Box<str>>>,
 }
 
 impl Session {
@@ -47,6 +49,7 @@ impl Session {
             activity: Mutex::default(),
             handover: Mutex::default(),
             pinned: Mutex::default(),
+            dashboard: OnceLock::new(),
         })
     }
 }

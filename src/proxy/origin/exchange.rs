@@ -128,7 +128,9 @@ fn address(session: &Session, link: &Link, route: &Route, request: &mut Request<
 fn withdraw_hop(route: &Route, request: &mut Request<Upload>) {
     let authority = request.uri().authority().and_then(|authority| authority.as_str().parse().ok());
     let headers = request.headers_mut();
-    headers.extend(authority.map(|host| (header::HOST, host)));
+    if let Some(host) = authority {
+        headers.insert(header::HOST, host);
+    }
     headers.remove(header::PROXY_AUTHORIZATION);
     if let (Layer::Forward, header::Entry::Occupied(via)) = (route.layer, headers.entry(header::VIA)) {
         let mut hops: Vec<_> = via.iter().cloned().collect();

@@ -113,13 +113,18 @@ async fn begin(worker: &'static Worker, peer: Peer, ending: Box<Ending>) -> Begu
         }
     };
     let (origin, from_origin) = origin.map(|origin| (Stream::Plain(origin.socket), origin.unread)).unzip();
-    let mut relay = Relay::new(worker, Stream::Plain(client), origin, &from_origin.unwrap_or_default());
+    let relay = Relay::new(worker, Stream::Plain(client), origin, &from_origin.unwrap_or_default());
+    let mut relay = scopeguard::guard(relay, |relay| relay.abort());
     let mut first_bytes = opening::FirstBytes::new(unread.into());
     let opening = tokio::select! {
         biased;
         opening = first_bytes.read(&mut relay) => opening,
         () = passage.stays_allowed(worker), if denial.is_none() => return Begun::Over,
     };
+    if opening == Opening::Abandoned {
+        relay.abort();
+    }
+    let mut relay = scopeguard::ScopeGuard::into_inner(relay);
     let mut case = Case::new(worker, passage.client.clone());
     let refusal = match Box::pin(choose(&mut case, &mut passage, &opening, denial)).await {
         Ok(Way::Relay) if relay.has_origin() => {

@@ -116,30 +116,27 @@ impl Relay {
         })
         .await
         .inspect(|&read| _ = self.worker.recorder.bytes_from_clients.fetch_add(read as u64, Relaxed))
-        .inspect_err(|_| self.abort())
     }
 
     /// Relays until both sides have finished, or until `permission` ends.
     pub async fn run_while(&mut self, permission: impl Future<Output = ()>) {
-        let mut permission = std::pin::pin!(permission);
-        let ended = poll_fn(|cx| {
+        let (mut permission, mut relay) = (std::pin::pin!(permission), scopeguard::guard(self, |relay| relay.abort()));
+        let _: io::Result<()> = poll_fn(|cx| {
             if permission.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
+                return Poll::Ready(Ok(()));
             }
-            self.poll_up(cx)?;
-            self.poll_down(cx)?;
-            match (&self.up.stage, &self.down.stage) {
+            relay.poll_up(cx)?;
+            relay.poll_down(cx)?;
+            match (&relay.up.stage, &relay.down.stage) {
                 (Stage::Closed, Stage::Closed) => Poll::Ready(Ok(())),
-                _ => self.poll_timer(cx).map(Err),
+                _ => relay.poll_timer(cx).map(Err),
             }
-        });
-        if ended.await.is_err() {
-            self.abort();
-        }
+        })
+        .await;
     }
 
-    /// Passes a failure on as a reset, so that neither side takes it for an orderly end.
-    fn abort(&self) {
+    /// Resets each side whose stream has not ended in order, so that it cannot think that it has.
+    pub fn abort(&self) {
         if self.down.stage != Stage::Closed {
             abort(self.client.socket());
         }

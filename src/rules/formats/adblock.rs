@@ -29,11 +29,13 @@ fn is_known_modifier(modifiers: &str) -> bool {
 
 pub fn is_cosmetic(line: &str) -> bool {
     const MARKS: [&str; 12] = ["##", "#@#", "#?#", "#@?#", "#$#", "#@$#", "#$?#", "#@$?#", "#%#", "#@%#", "$$", "$@$"];
+    // `###banner` hides an element by its id, while `### Title` and `#####` are comments.
+    let is_selector = |body: &str| !body.strip_prefix('#').unwrap_or(body).starts_with([' ', '#']);
     let Some(at) = line.find(['#', '$']) else { return false };
     let (sites, rest) = line.split_at(at);
     line.starts_with("[$")
         || (!sites.contains([' ', '\t', '|']) && (!sites.contains('/') || sites.starts_with('/')))
-            && MARKS.iter().any(|mark| rest.strip_prefix(mark).is_some_and(|body| !body.starts_with([' ', '#'])))
+            && MARKS.iter().any(|mark| rest.strip_prefix(mark).is_some_and(is_selector))
 }
 
 pub fn parse(line: &str) -> Result<Rule<'_>, Skip> {
@@ -124,6 +126,9 @@ fn body_rule(body: &str, has_exclusions: bool) -> Result<Rule<'_>, Skip> {
     }
     // A DNS filter sees nothing after the host, so there `^|` marks the host's end.
     let host_end = if is_anchored { strip_host_end(rest) } else { rest.strip_suffix("^|") };
+    // An anchored text with no separator and no wildcard cannot reach past the host.
+    let open_ended = (is_anchored && subject != Subject::Url && !rest.contains('*')).then(|| format!("{rest}*"));
+    let host_end = host_end.or(open_ended.as_deref());
     let lead = if is_anchored { "" } else { "*" };
     Ok(Rule::pattern(match host_end.filter(|host| is_host_glob(host)) {
         Some(host) if subject == Subject::UrlFromLabel => Pattern::glob(Subject::HostFromLabel, host, body),

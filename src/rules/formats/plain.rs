@@ -139,7 +139,7 @@ fn address_range(entry: &str) -> Result<Option<IpNet>, Skip> {
 }
 
 /// `192.0.2.7 - 192.0.2.99`
-fn address_span(entry: &str) -> Option<IpSubnets> {
+pub fn address_span(entry: &str) -> Option<IpSubnets> {
     let (first, last) = entry.split_once('-')?;
     match (first.trim().parse().ok()?, last.trim().parse().ok()?) {
         (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => Some(Ipv4Subnets::new(first, last, 0).into()),

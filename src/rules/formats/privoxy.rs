@@ -71,9 +71,11 @@ fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
     }
     let (authority, path) = line.split_at(line.find('/').unwrap_or(line.len()));
     let path = if matches!(path, "/" | "/.*") { "" } else { path };
-    let (name, port) = match authority.rsplit_once(':') {
+    // Privoxy writes an IPv6 address as `<::1>`, and lists converted for it as `.[::1]`.
+    let authority = authority.replace('<', "[").replace('>', "]");
+    let (name, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
         Some((name, port)) => (name, Some(port.parse::<u16>().map_err(|_| Skip::Port)?)),
-        None => (authority, None),
+        None => (&*authority, None),
     };
     let port_text = port.map_or(String::new(), |port| format!(":{port}"));
     let is_literal_path = !path.contains(['\\', '*', '+', '?', '(', '[', '{', '|', '^', '$']);
@@ -88,8 +90,8 @@ fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
     if name.is_empty() {
         return if path.is_empty() && port.is_none() { Err(Skip::TooBroad) } else { after_host().map(Rule::pattern) };
     }
-    if !name.ends_with('.') && !name.contains(['*', '?', '[']) {
-        let host = Host::parse(name)?.into_owned();
+    if name.contains(':') || (!name.ends_with('.') && !name.contains(['*', '?', '['])) {
+        let host = Host::parse(name.trim_start_matches('.'))?.into_owned();
         let reach = if name.starts_with('.') { Reach::Subtree } else { Reach::Exact };
         return Ok(match path {
             "" => Rule::new(Matcher::Site(Site { port, ..Site::new(host, reach) })),

@@ -1,0 +1,162 @@
+use std::io::Write;
+
+use crate::support::*;
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
+#[test]
+fn a_list_means_the_same_however_it_was_saved() {
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect::<Vec<u8>>()
+    };
+    for clean in [
+        "ads.test\nbücher.test\n",
+        "0.0.0.0 ads.test\n0.0.0.0 bücher.test\n",
+        "||ads.test^\n||bücher.test^\n",
+        "id,url\n1,http://ads.test/\n2,http://bücher.test/\n",
+    ] {
+        let quoted: String = clean.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect();
+        let texts = [
+            clean.replace('\n', "\r\n"),
+            clean.replace('\n', "\r"),
+            clean.replace('\n', "  \n\n"),
+            clean.trim_end().to_uppercase(),
+            clean.replace(',', ";"),
+            clean.replace([',', ' '], "\t"),
+            format!("\u{feff}\u{feff}{clean}"),
+            format!("My blocked sites\n\n{clean}"),
+            quoted,
+        ];
+        for saved in texts.map(String::into_bytes).into_iter().chain([
+            utf16(clean, u16::to_le_bytes),
+            utf16(clean, u16::to_be_bytes),
+            gzip(clean.as_bytes()),
+        ]) {
+            eprintln!("{:?}", String::from_utf8_lossy(&saved));
+            Sandbox::new("", saved).assert_verdicts(
+                "",
+                &["ads.test", "xn--bcher-kva.test"],
+                &["fine.test", "my.sites", "x.url"],
+            );
+        }
+    }
+}
+
+#[test]
+fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
+    for (content, cause) in [
+        (noise(5000, 3), "binary"),
+        (b"<!DOCTYPE html><html>ads.test</html>".into(), "HTML"),
+        (b"{\"domains\": [\"ads.test\"]}".into(), "JSON"),
+        (b"PK\x03\x04rest".into(), "zip"),
+        (b"Dear reader, this is a letter.\nIt has no rules at all.\n".into(), "not recognised"),
+        (b"||ads.test^$third-party\n".into(), "no usable rule"),
+        (b"^ads?\\.\n".into(), "format = \"regex\""),
+        (b"a.test,b.test\nc.test,d.test\n".into(), "column"),
+        (format!("ads.test\n{}", "x".repeat(300_000)).into(), "line 2 is over the limit"),
+        (gzip(&b"a.test\n".repeat(3_000_000)), "unpacks to over"),
+        (gzip(domains(9000).as_bytes())[..9000].into(), "incomplete"),
+    ] {
+        Sandbox::new("", content).run("lists").fails_with(&["ads.txt", cause]);
+    }
+    ["", "# nothing yet\n\n"]
+        .iter()
+        .for_each(|content| Sandbox::new("", content).assert_verdicts("", &[], &["fine.test"]));
+}
+
+#[test]
+fn lists_shows_each_skipped_kind_with_its_first_line() {
+    let sandbox = Sandbox::new(
+        "",
+        "[Adblock Plus]\n||ads.test^\n||a.test^$script\n||b.test^$image\n###banner\nx.test#@##ad\n/(?=x)y/\n",
+    );
+    let shown = sandbox.run("lists").success();
+    assert_has(
+        &shown,
+        &[
+            "ads: 1 rule (adblock, block), 5 lines skipped",
+            "skipped 2: modifier",
+            "line 3: ||a.test^$script",
+            "skipped 2: cosmetic",
+            "look-around",
+        ],
+    );
+    let json: serde_json::Value = serde_json::from_str(&sandbox.run("lists --json").success()).unwrap();
+    assert_eq!((&json[0]["rules"], &json[0]["format"]), (&1.into(), &"adblock".into()));
+}
+
+pub fn categories_archive() -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in CATEGORIES {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, content.as_bytes()).unwrap();
+    }
+    let mut link = tar::Header::new_gnu();
+    link.set_entry_type(tar::EntryType::Symlink);
+    link.set_size(0);
+    archive.append_link(&mut link, "bl/jeux", "games").unwrap();
+    gzip(&archive.into_inner().unwrap())
+}
+
+const CATEGORIES: [(&str, &str); 6] = [
+    ("bl/games/domains.0", "games.test\n"),
+    ("bl/games/domains.1", "more-games.test\n"),
+    ("bl/games/urls", "portal.test/play\n"),
+    ("bl/games/expressions", "/arcade[0-9]+/\n"),
+    ("bl/games/usage", "black\n"),
+    ("bl/news/domains", "news.test\n"),
+];
+
+#[test]
+fn categories_must_be_chosen_and_a_denial_names_its_own() {
+    let sandbox = Sandbox::empty();
+    CATEGORIES.iter().for_each(|(name, content)| sandbox.write(name, content));
+    std::os::unix::fs::symlink("games", sandbox.path("bl/jeux")).unwrap();
+    sandbox.write("bl.tar.gz", categories_archive());
+    for source in ["bl", "bl.tar.gz"] {
+        sandbox.run(&format!("lists --list {source}")).fails_with(&["choose its `categories`", "games, jeux, news"]);
+        sandbox.run(&format!("lists --list {source}#gmes")).fails_with(&["did you mean \"games\""]);
+        let blocked = ["x.games.test", "more-games.test", "http://portal.test/play/1", "http://any.test/arcade7/"];
+        sandbox.assert_verdicts(&format!("--list {source}#jeux"), &blocked, &["news.test", "portal.test", "black"]);
+        assert_has(&sandbox.run(&format!("check --list {source}#games+news news.test")).out, &["/news\tnews.test"]);
+    }
+}
+
+#[test]
+fn a_folder_is_all_its_lists_and_none_of_its_clutter() {
+    let sandbox = Sandbox::empty();
+    for (name, content) in [
+        ("all/a.txt", "a.test"),
+        ("all/deep/b.hosts", "0.0.0.0 b.test"),
+        ("all/a.txt~", "old.test"),
+        ("all/README.md", "readme.test"),
+    ] {
+        sandbox.write(name, content);
+    }
+    sandbox.assert_verdicts("--list all", &["a.test", "b.test"], &["old.test", "readme.test"]);
+}
+
+#[test]
+fn a_large_list_is_built_once_whatever_happens_to_the_small_ones() {
+    let sandbox = Sandbox::new("[[list]]\npath = 'large.txt'", "ads.test");
+    sandbox.write("large.txt", domains(30_000));
+    let large = || {
+        sandbox.run("compile").success();
+        let largest = sandbox
+            .files("state/index", ".segment")
+            .into_iter()
+            .max_by_key(|path| path.metadata().unwrap().len())
+            .unwrap();
+        (largest.metadata().unwrap().modified().unwrap(), largest)
+    };
+    let first = large();
+    sandbox.write("ads.txt", "new.test");
+    sandbox.run("allow host1.listed.test").success();
+    sandbox.run("check --list ads.txt fine.test").success();
+    assert_eq!(large(), first);
+    sandbox.assert_verdicts("", &["new.test", "host2.listed.test"], &["ads.test", "host1.listed.test"]);
+}

@@ -1,0 +1,4 @@
+mod damage;
+mod files;
+mod polling;
+mod subscriptions;

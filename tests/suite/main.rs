@@ -1,0 +1,8 @@
+//! Drives the real binary over loopback, and the library against models.
+
+mod admin;
+mod commands;
+mod lists;
+mod proxy;
+mod rules;
+mod support;

@@ -1,0 +1,11 @@
+mod forwarding;
+mod framing;
+mod groups;
+mod guard;
+mod inspection;
+mod limits;
+mod logging;
+mod origins;
+mod parent;
+mod signals;
+mod tunnels;

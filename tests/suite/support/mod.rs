@@ -1,0 +1,40 @@
+mod origin;
+mod running;
+mod sandbox;
+mod tls;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use origin::{Origin, closed_port, ok};
+pub use running::Running;
+pub use sandbox::{Output, Sandbox};
+pub use tls::{Site, client_hello, secure};
+pub use wire::{Message, Wire};
+
+/// Far longer than anything should take, so that only a hang reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, wanted: &[&str]) {
+    wanted.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+}
+
+pub fn domains(count: usize) -> String {
+    (0..count).map(|n| format!("host{n}.listed.test\n")).collect()
+}
+
+pub fn noise(length: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
