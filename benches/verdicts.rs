@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use bloomgate::canonical::Target;
 use bloomgate::config::{Config, Request};
-use bloomgate::index::Wait;
+use bloomgate::index::{Counts, Wait};
 use bloomgate::policy::{Client, Decision, Policy};
 use common::{domain, race};
 
@@ -21,13 +21,13 @@ fn policy(folder: &Path, lists: &[PathBuf]) -> Policy {
     Policy::new(config, compiled, Vec::new(), Default::default())
 }
 
-/// Whether it is blocked, and whether the index was read. Paths are judged on https too, as the crate's are.
+/// Whether it is blocked, and how the filter answered. Paths are judged on https too, as the crate's are.
 #[inline]
-fn judge(policy: &Policy, url: &str) -> (bool, bool) {
+fn judge(policy: &Policy, url: &str) -> (bool, Counts) {
     let mut inquiry = policy.inquire(&Client::new([127, 0, 0, 1].into(), None), Wait::Allowed);
     let is_blocked = Target::parse(url)
         .is_ok_and(|target| matches!(policy.decide(&mut inquiry, &target).unwrap(), Decision::Deny(_)));
-    (is_blocked, inquiry.counts.maybes > 0)
+    (is_blocked, inquiry.counts)
 }
 
 fn blocked(policy: &Policy, urls: &[&str]) -> usize {
@@ -54,8 +54,10 @@ fn beside_the_crate(title: &str, policy: &Policy, rules: Vec<String>, urls: &[&s
 }
 
 fn report_reads(title: &str, policy: &Policy, urls: &[&str]) {
-    let clean: Vec<_> = urls.iter().map(|url| judge(policy, url)).filter(|(is_blocked, _)| !is_blocked).collect();
-    let unread = clean.iter().filter(|(_, has_read)| !has_read).count();
+    // Clean means that no rule has a say, so an exception that lets it through makes it not clean.
+    let is_clean = |(is_blocked, counts): &(bool, Counts)| !is_blocked && counts.maybes == counts.false_positives;
+    let clean: Vec<_> = urls.iter().map(|url| judge(policy, url)).filter(is_clean).collect();
+    let unread = clean.iter().filter(|(_, counts)| counts.maybes == 0).count();
     println!(
         "{title}: {:.2}% of {} clean requests never read the index",
         100.0 * unread as f64 / clean.len() as f64,

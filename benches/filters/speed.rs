@@ -70,13 +70,18 @@ fn count_in_batches(queries: &[String], filter: &Filter) -> usize {
 pub fn probes(page: &mut Page) {
     const KEYS: u64 = 10_000_000;
     const QUERIES: u64 = 4_000_000;
-    page.say("## Probes at ten million keys\n\nFour million URLs, half of them listed, best of seven rounds. Ours are set to 1e-6, the best of the others' rates.");
+    page.say("## Probes at ten million keys\n\nFour million URLs, half of them listed, best of seven rounds. The blocked filter runs at each other crate's\nfalse-positive rate or a better one: 5e-5 for sbbf-rs, 1e-5 for xorf and 1e-6 for fastbloom. Our other kinds run at 1e-6.");
     let (all, queries) = (Contenders::new(KEYS, 29), queries(KEYS, QUERIES));
     let [blocked, balanced, classic] = [Kind::Blocked, Kind::Balanced, Kind::Classic].map(|kind| all.ours(kind, 1e-6));
+    let [loose, middling] = [5e-5, 1e-5].map(|rate| all.ours(Kind::Blocked, rate));
     let ours = |filter: &Filter| filter.size_in_bytes();
-    let mut runs: [(&str, usize, &mut dyn FnMut() -> usize); 10] = [
-        ("blocked, in batches", ours(&blocked), &mut || count_in_batches(&queries, &blocked)),
-        ("blocked", ours(&blocked), &mut || count(&queries, |url| blocked.may_contain(hash(url)))),
+    let mut runs: [(&str, usize, &mut dyn FnMut() -> usize); 14] = [
+        ("blocked 5e-5, in batches", ours(&loose), &mut || count_in_batches(&queries, &loose)),
+        ("blocked 5e-5", ours(&loose), &mut || count(&queries, |url| loose.may_contain(hash(url)))),
+        ("blocked 1e-5, in batches", ours(&middling), &mut || count_in_batches(&queries, &middling)),
+        ("blocked 1e-5", ours(&middling), &mut || count(&queries, |url| middling.may_contain(hash(url)))),
+        ("blocked 1e-6, in batches", ours(&blocked), &mut || count_in_batches(&queries, &blocked)),
+        ("blocked 1e-6", ours(&blocked), &mut || count(&queries, |url| blocked.may_contain(hash(url)))),
         ("balanced, in batches", ours(&balanced), &mut || count_in_batches(&queries, &balanced)),
         ("balanced", ours(&balanced), &mut || count(&queries, |url| balanced.may_contain(hash(url)))),
         ("classic, in batches", ours(&classic), &mut || count_in_batches(&queries, &classic)),

@@ -14,6 +14,10 @@ use super::{Error, Match};
 use crate::canonical::{Host, Target, pattern_readings};
 use crate::rules::{Matcher, Pattern, Syntax, UNKNOWN_PATH, UrlText, compile_regex};
 
+const CLUE_BYTES: usize = 7;
+/// A DFA is three times as fast, and takes about a kilobyte for each clue.
+const MOST_CLUES_FOR_DFA: usize = 4000;
+
 struct Entry {
     pattern: Pattern,
     tag: Tag,
@@ -55,8 +59,10 @@ impl Patterns {
         anchored.sort();
         path_hosts.sort();
         let (clues, clue_owners): (Vec<_>, _) = clues.into_iter().unzip();
-        let automaton =
-            || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).prefilter(false).build(&clues);
+        let clues = rarest_windows(&clues);
+        let is_small = clues.len() <= MOST_CLUES_FOR_DFA;
+        let kind = if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
+        let automaton = || AhoCorasick::builder().kind(Some(kind)).prefilter(false).build(&clues);
         Ok(Self {
             clues: (!clues.is_empty())
                 .then(automaton)
@@ -117,6 +123,20 @@ impl Patterns {
             }
         }
     }
+}
+
+/// Any part of a clue is a clue too. Short ones keep the automaton small, and a part that few
+/// rules share is likely to be in few URLs.
+fn rarest_windows(clues: &[Vec<u8>]) -> Vec<&[u8]> {
+    fn windows(clue: &[u8]) -> impl Iterator<Item = &[u8]> {
+        clue.windows(CLUE_BYTES.min(clue.len()))
+    }
+    let slot = |window: &[u8]| xxhash_rust::xxh3::xxh3_64(window) as u16 as usize;
+    let mut shares = vec![0u32; if clues.is_empty() { 0 } else { 1 << 16 }];
+    clues.iter().flat_map(|clue| windows(clue)).for_each(|window| shares[slot(window)] += 1);
+    // Among equals, one with punctuation is less likely to be an everyday word.
+    let commonness = |window: &&[u8]| (shares[slot(window)], window.iter().all(u8::is_ascii_alphabetic));
+    clues.iter().map(|clue| windows(clue).min_by_key(commonness).unwrap_or(clue)).collect()
 }
 
 fn distinct(numbers: &mut Vec<u32>) {

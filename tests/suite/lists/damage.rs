@@ -7,8 +7,8 @@ fn segment(sandbox: &Sandbox) -> PathBuf {
     sandbox.files("state/index", ".segment").pop().unwrap()
 }
 
-fn harms(path: &PathBuf) -> Vec<Box<dyn Fn()>> {
-    let (size, path) = (path.metadata().unwrap().len(), path.clone());
+fn harms(path: &std::path::Path) -> Vec<Box<dyn Fn()>> {
+    let (size, path) = (path.metadata().unwrap().len(), path.to_path_buf());
     let open = |path: &PathBuf| std::fs::File::options().read(true).write(true).open(path).unwrap();
     let mut harms: Vec<Box<dyn Fn()>> = Vec::new();
     for at in [0, size / 3, size * 9 / 10, size - 60, size - 1] {

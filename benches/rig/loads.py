@@ -1,0 +1,241 @@
+"""The traffic that a proxy is measured under. Each load returns figures for which lower is better."""
+
+import json
+import os
+import re
+import signal
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import sealed
+from .sealed import BULK_BYTES, ORIGIN_PORT, PROXY_PORT, read_head
+
+BROWSER = (
+    r"User-Agent: Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0\r\nAccept: */*\r\n"
+    r"Accept-Language: en-US,en;q=0.5\r\nAccept-Encoding: gzip, deflate\r\n"
+)
+ORIGINS = [f"origin{n}.test" for n in range(20)]
+ORIGIN_URL = f"http://origin0.test:{ORIGIN_PORT}"
+
+Figures = dict[str, float]
+
+
+@dataclass
+class Job:
+    work: Path
+    listed: list[str]
+    seconds: int
+    name: str = ""
+    pid: int = 0
+
+
+def get(target: str, host: str = f"origin0.test:{ORIGIN_PORT}") -> bytes:
+    return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode()
+
+
+def to_proxy() -> socket.socket:
+    return socket.create_connection(("127.0.0.1", PROXY_PORT), 10)
+
+
+def fetch(sock: socket.socket, request: bytes, length: int = 1024) -> None:
+    sock.sendall(request)
+    head, body = read_head(sock).split(b"\r\n\r\n", 1)
+    if head.split()[1] != b"200":
+        raise ConnectionError(head.decode())
+    left, buffer = length - len(body), bytearray(min(length, 1 << 20))
+    while left > 0:
+        got = sock.recv_into(buffer)
+        if not got:
+            raise ConnectionError("the body was cut short")
+        left -= got
+
+
+def wrk(job: Job, hosts: list[str], allowed: bool, headers: str = "") -> tuple[float, float]:
+    """64 connections. Returns µs of CPU for a request, and the 99th percentile of latency in ms."""
+    script = job.work / "load.lua"
+    script.write_text(f"""
+        local hosts, all, turn = {{{",".join(map(json.dumps, hosts))}}}, {{}}, 0
+        for i = 1, 20000 do
+          local host = hosts[i % #hosts + 1] .. ":{ORIGIN_PORT}"
+          all[i] = "GET http://" .. host .. "/assets/" .. i .. "/app.js?v=" .. i * 7919 ..
+                   " HTTP/1.1\\r\\nHost: " .. host .. "\\r\\n{BROWSER}{headers}\\r\\n"
+        end
+        request = function() turn = turn % #all + 1 return all[turn] end
+        done = function(_, latency) print("p99 " .. latency:percentile(99)) end""")
+    command = ["wrk", "-t1", "-c64", "-s", str(script), f"http://127.0.0.1:{PROXY_PORT}"]
+    sealed.run([*command, "-d1"])
+    before = sealed.cpu_seconds(job.pid)
+    report = sealed.run([*command, f"-d{job.seconds}"])
+    spent = sealed.cpu_seconds(job.pid) - before
+    done, refused, p99 = (
+        sum(map(int, re.findall(pattern, report))) for pattern in (r"(\d+) requests in", r"responses: (\d+)", r"p99 (\d+)")
+    )
+    if refused != (0 if allowed else done):
+        raise ConnectionError(f"{refused} of {done} requests were refused")
+    return spent * 1e6 / done, p99 / 1e3
+
+
+def cpu_for_each(job: Job, once: Callable[[], None], threads: int = 1) -> float:
+    """Repeat `once` for the job's time, and return the proxy's seconds of CPU for each."""
+
+    def repeat(_: int) -> int:
+        done, end = 0, time.monotonic() + job.seconds
+        while time.monotonic() < end:
+            once()
+            done += 1
+        return done
+
+    before = sealed.cpu_seconds(job.pid)
+    with ThreadPoolExecutor(threads) as pool:
+        done = sum(pool.map(repeat, range(threads)))
+    return (sealed.cpu_seconds(job.pid) - before) / done
+
+
+def memory_for_each(job: Job, connect: Callable[[], socket.socket], target: str, rest: float) -> float:
+    before, held = sealed.memory_mb(job.pid), []
+    for _ in range(4000):
+        held.append(connect())
+        fetch(held[-1], get(target))
+    time.sleep(rest)
+    grown = sealed.memory_mb(job.pid) - before
+    for sock in held:
+        sock.close()
+    return grown * 1024 / len(held)
+
+
+def one_request(connect: Callable[[], socket.socket], request: bytes, length: int = 1024) -> Callable[[], None]:
+    def once() -> None:
+        with connect() as sock:
+            fetch(sock, request, length)
+
+    return once
+
+
+def idle(job: Job) -> Figures:
+    return {"Idle tunnel, KB": memory_for_each(job, sealed.tunnel, "/", 0)}
+
+
+def keepalive(job: Job) -> Figures:
+    return {"Idle keep-alive client, KB": memory_for_each(job, to_proxy, f"{ORIGIN_URL}/", 6)}
+
+
+def forward(job: Job) -> Figures:
+    return dict(zip(("Forwarded request, µs", "Its 99th percentile, ms"), wrk(job, ORIGINS, True), strict=True))
+
+
+def deny(job: Job) -> Figures:
+    # wrk cannot tell 403 from 503.
+    if any(sealed.status(host) != 403 for host in job.listed[:50]):
+        raise ConnectionError("a listed host was not denied")
+    return {"Denial, µs": wrk(job, job.listed, False)[0]}
+
+
+def single(job: Job) -> Figures:
+    return {"Request on a new connection, µs": wrk(job, ORIGINS, True, r"Connection: close\r\n")[0]}
+
+
+def hosts(job: Job) -> Figures:
+    return {"Request among 4,000 hosts, µs": wrk(job, [f"origin{n}.test" for n in range(4000)], True)[0]}
+
+
+def connect(job: Job) -> Figures:
+    return {"Tunnel opened, used and closed, µs": cpu_for_each(job, one_request(sealed.tunnel, get("/")), 16) * 1e6}
+
+
+def bulk(job: Job) -> Figures:
+    return {"Tunnelled GB, ms": cpu_for_each(job, one_request(sealed.tunnel, get("/bulk"), BULK_BYTES)) * 1e12 / BULK_BYTES}
+
+
+def download(job: Job) -> Figures:
+    once = one_request(to_proxy, get(f"{ORIGIN_URL}/bulk"), BULK_BYTES)
+    return {"Downloaded GB, ms": cpu_for_each(job, once) * 1e12 / BULK_BYTES}
+
+
+def upload(job: Job) -> Figures:
+    def take(server: socket.socket) -> None:
+        with server.accept()[0] as sock:
+            left, buffer = BULK_BYTES - len(read_head(sock).split(b"\r\n\r\n", 1)[1]), bytearray(1 << 20)
+            while left > 0 and (got := sock.recv_into(buffer)):
+                left -= got
+            sock.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+
+    def once() -> None:
+        with socket.create_server(("127.0.0.1", 8081)) as server, to_proxy() as sock, (job.work / "bulk").open("rb") as body:
+            threading.Thread(target=take, args=(server,), daemon=True).start()
+            host = "origin0.test:8081"
+            sock.sendall(f"PUT http://{host}/ HTTP/1.1\r\nHost: {host}\r\nContent-Length: {BULK_BYTES}\r\n\r\n".encode())
+            sock.sendfile(body)
+            fetch(sock, b"", 0)
+
+    return {"Uploaded GB, ms": cpu_for_each(job, once) * 1e12 / BULK_BYTES}
+
+
+def add_rule(job: Job, file: str) -> str:
+    added = f"added{time.monotonic_ns()}.test"
+    with (job.work / file).open("a") as listed:
+        listed.write(f".{added}\n")
+    os.kill(job.pid, signal.SIGHUP)
+    return added
+
+
+def reload(job: Job) -> Figures:
+    """Add a rule to a small list, or to Squid's only one, and send SIGHUP."""
+    added, failed, code = add_rule(job, "squid.txt" if job.name == "squid" else "small.txt"), 0, 0
+    start = time.monotonic()
+    while code != 403 and time.monotonic() - start < 600:
+        try:
+            code = sealed.status(added, timeout=600)
+        except OSError:
+            code = 0
+        failed += code not in (200, 403)
+        time.sleep(0.002)
+    return {"New rule in force after, ms": (time.monotonic() - start) * 1e3, "Requests failed meanwhile": failed}
+
+
+def rebuild(job: Job) -> Figures:
+    """Forwarding while the large list is rebuilt without pause, on the proxy's one core."""
+    is_done = threading.Event()
+
+    def keep_editing() -> None:
+        while not is_done.is_set():
+            added = add_rule(job, "bloomgate.txt")
+            while sealed.status(added) != 403:
+                time.sleep(0.02)
+
+    with ThreadPoolExecutor(1) as pool:
+        editing = pool.submit(keep_editing)
+        try:
+            return {"99th percentile during rebuilds, ms": wrk(job, ORIGINS, True)[1]}
+        finally:
+            is_done.set()
+            editing.result()
+
+
+def secure(job: Job) -> Callable[[], socket.socket]:
+    context = ssl.create_default_context(cafile=job.work / "state/ca.pem")
+    return lambda: context.wrap_socket(sealed.tunnel("www.site.test:443"), server_hostname="www.site.test")
+
+
+def inspected(job: Job) -> Figures:
+    open_one, own = secure(job), threading.local()
+
+    def once() -> None:
+        own.sock = getattr(own, "sock", None) or open_one()
+        fetch(own.sock, get("/page", "www.site.test"))
+
+    return {"Inspected request, µs": cpu_for_each(job, once, 16) * 1e6}
+
+
+def handshake(job: Job) -> Figures:
+    once = one_request(secure(job), get("/page", "www.site.test"))
+    return {"Inspected connection with one request, µs": cpu_for_each(job, once, 8) * 1e6}
+
+
+ORDER = idle, keepalive, forward, deny, single, hosts, download, upload, connect, bulk, reload, rebuild
+LOADS = {load.__name__: load for load in (*ORDER, inspected, handshake)}
