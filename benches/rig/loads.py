@@ -223,13 +223,16 @@ def secure(job: Job) -> Callable[[], socket.socket]:
 
 
 def inspected(job: Job) -> Figures:
-    open_one, own = secure(job), threading.local()
+    open_one = secure(job)
+    held = [open_one() for _ in range(64)]
 
-    def once() -> None:
-        own.sock = getattr(own, "sock", None) or open_one()
-        fetch(own.sock, get("/page", "www.site.test"))
+    def one_on_each() -> None:
+        for sock in held:
+            sock.sendall(get("/page", "www.site.test"))
+        for sock in held:
+            fetch(sock, b"")
 
-    return {"Inspected request, µs": cpu_for_each(job, once, 16) * 1e6}
+    return {"Inspected request, µs": cpu_for_each(job, one_on_each) * 1e6 / len(held)}
 
 
 def handshake(job: Job) -> Figures:

@@ -2,6 +2,7 @@
 //! `docs/index-format.md` describes the file.
 
 mod builder;
+mod clues;
 mod key;
 mod lookup;
 mod nested;

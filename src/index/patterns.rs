@@ -4,19 +4,15 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use arrayvec::ArrayVec;
 use regex_automata::meta::Regex;
 
+use super::Match;
+use super::clues::Clues;
 use super::key::{self, Reversed, Tag};
 use super::nested::Nesting;
-use super::{Error, Match};
 use crate::canonical::{Host, Target, pattern_readings};
 use crate::rules::{Matcher, Pattern, Syntax, UNKNOWN_PATH, UrlText, compile_regex};
-
-const CLUE_BYTES: usize = 7;
-/// A DFA is three times as fast, and takes about a kilobyte for each clue.
-const MOST_CLUES_FOR_DFA: usize = 4000;
 
 struct Entry {
     pattern: Pattern,
@@ -32,13 +28,12 @@ pub struct Patterns {
     nesting: Nesting,
     /// The same for each distinct host, reach and part that has a rule which needs the path.
     path_hosts: Vec<(Box<[u8]>, u32)>,
-    clues: Option<AhoCorasick>,
-    clue_owners: Vec<u32>,
+    clues: Clues,
     without_clue: Vec<u32>,
 }
 
 impl Patterns {
-    pub fn new(patterns: Vec<(Pattern, Tag)>) -> Result<Self, Error> {
+    pub fn new(patterns: Vec<(Pattern, Tag)>) -> Self {
         let (mut anchored, mut path_hosts, mut clues, mut without_clue) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut seen = std::collections::HashSet::new();
@@ -58,16 +53,8 @@ impl Patterns {
         }
         anchored.sort();
         path_hosts.sort();
-        let (clues, clue_owners): (Vec<_>, _) = clues.into_iter().unzip();
-        let clues = rarest_windows(&clues);
-        let is_small = clues.len() <= MOST_CLUES_FOR_DFA;
-        let kind = if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
-        let automaton = || AhoCorasick::builder().kind(Some(kind)).prefilter(false).build(&clues);
-        Ok(Self {
-            clues: (!clues.is_empty())
-                .then(automaton)
-                .transpose()
-                .map_err(|_| Error::Damaged("it has too many patterns"))?,
+        Self {
+            clues: Clues::new(clues),
             nesting: Nesting::of(&anchored, |outer: &(Box<[u8]>, u32), inner| inner.0.starts_with(&outer.0)),
             entries: patterns
                 .into_iter()
@@ -75,15 +62,14 @@ impl Patterns {
                 .collect(),
             anchored,
             path_hosts,
-            clue_owners,
             without_clue,
-        })
+        }
     }
 
     /// Whether some patterns are tied to no host, so that every request must be shown to them.
     #[inline]
     pub fn has_floating(&self) -> bool {
-        self.clues.is_some() || !self.without_clue.is_empty()
+        !self.clues.is_empty() || !self.without_clue.is_empty()
     }
 
     /// The parts that have a path pattern tied to `reversed`, which is `host` or a parent of it.
@@ -104,14 +90,14 @@ impl Patterns {
                 let nearby = self.nesting.candidates(starting_before).map(|at| &self.anchored[at]);
                 candidates.extend(nearby.filter(|(prefix, _)| key.starts_with(prefix)).map(|(_, number)| *number));
             }
-            for clue in self.clues.iter().flat_map(|clues| clues.find_overlapping_iter(url.as_str())) {
+            self.clues.find(url.as_str().as_bytes(), |owner| {
                 // A URL that repeats its clues must not grow the list without bound.
                 if candidates.len() == candidates.capacity() {
                     distinct(&mut candidates);
                     candidates.reserve(candidates.len());
                 }
-                candidates.push(self.clue_owners[clue.pattern()]);
-            }
+                candidates.push(owner);
+            });
         }
         distinct(&mut candidates);
         for entry in candidates.iter().chain(&self.without_clue).map(|&number| &self.entries[number as usize]) {
@@ -123,20 +109,6 @@ impl Patterns {
             }
         }
     }
-}
-
-/// Any part of a clue is a clue too. Short ones keep the automaton small, and a part that few
-/// rules share is likely to be in few URLs.
-fn rarest_windows(clues: &[Vec<u8>]) -> Vec<&[u8]> {
-    fn windows(clue: &[u8]) -> impl Iterator<Item = &[u8]> {
-        clue.windows(CLUE_BYTES.min(clue.len()))
-    }
-    let slot = |window: &[u8]| xxhash_rust::xxh3::xxh3_64(window) as u16 as usize;
-    let mut shares = vec![0u32; if clues.is_empty() { 0 } else { 1 << 16 }];
-    clues.iter().flat_map(|clue| windows(clue)).for_each(|window| shares[slot(window)] += 1);
-    // Among equals, one with punctuation is less likely to be an everyday word.
-    let commonness = |window: &&[u8]| (shares[slot(window)], window.iter().all(u8::is_ascii_alphabetic));
-    clues.iter().map(|clue| windows(clue).min_by_key(commonness).unwrap_or(clue)).collect()
 }
 
 fn distinct(numbers: &mut Vec<u32>) {

@@ -79,7 +79,7 @@ impl Segment {
             table: Table::new(file, identity, directory, table_size)?,
             has_addresses: summary.has_addresses,
             ranges: Ranges::new(summary.ranges),
-            patterns: Patterns::new(summary.patterns)?,
+            patterns: Patterns::new(summary.patterns),
             parts: summary.parts,
             notes: summary.notes,
             size,

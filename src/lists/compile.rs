@@ -16,8 +16,8 @@ use crate::config::{Config, List, STARTER_LIST, Source};
 use crate::index::{Builder, FORMAT_VERSION, Index, Segment};
 
 /// The least size in bytes of each tier's lists, and its share of the false-positive rate.
-/// A tighter rate costs small lists next to nothing, and keeps the tiers' sum near the setting.
-const TIERS: [(u64, f64); 3] = [(16 << 20, 1.0), (256 << 10, 1.0), (0, 1.0 / 16.0)];
+/// A tighter rate costs smaller lists little memory, and keeps the tiers' sum near the setting.
+const TIERS: [(u64, f64); 3] = [(16 << 20, 1.0), (256 << 10, 1.0 / 8.0), (0, 1.0 / 16.0)];
 const ATTEMPTS: usize = 3;
 
 /// Told the fraction done while a large segment is being built.

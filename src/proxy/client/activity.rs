@@ -14,6 +14,7 @@ const HEAD_WHEN_CROWDED: Duration = Duration::from_secs(2);
 pub struct Activity {
     in_flight: u32,
     has_moved: bool,
+    has_answered: bool,
     quiet: Duration,
     pub(super) is_write_blocked: bool,
     /// Bytes of the last request's body may still be on their way.
@@ -51,7 +52,7 @@ impl Activity {
 
     pub(super) fn end_request(&mut self) {
         self.in_flight -= 1;
-        self.has_moved = true;
+        (self.has_moved, self.has_answered, self.quiet) = (true, true, Duration::ZERO);
     }
 
     /// Part of a head is no progress, so a client cannot dribble one for ever.
@@ -82,8 +83,12 @@ impl Activity {
         self.in_flight == 0 && !self.is_write_blocked && self.head.is_empty()
     }
 
+    pub(super) fn has_just_answered(&self) -> bool {
+        self.has_answered && !self.expects_body && self.is_between_requests()
+    }
+
     pub(super) fn release_buffer(&mut self) {
-        self.head = Vec::new();
+        (self.head, self.has_answered) = (Vec::new(), false);
     }
 
     /// hyper drops `Content-Length` from a chunked request before we see it, so only the bytes can tell.

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use crate::proxy::tunnel::Handover;
 
 /// hyper reads and writes up to this much at a time.
 const BUFFER_BYTES: usize = 256 << 10;
+/// Past this many on a worker, a connection gives up its buffers after every answer.
+const MANY_CONNECTIONS: usize = 256;
 const MOST_STREAMS: u32 = 200;
 
 /// A connection that HTTP has finished with, and that carries on as something else.
@@ -87,6 +90,10 @@ async fn serve_http1(io: Watched) -> Stop {
         }
         let polled = connection.poll_without_shutdown(cx).map(Ok);
         if polled.is_pending() {
+            let is_one_of_many = session.worker.recorder.connections.load(Relaxed) > MANY_CONNECTIONS;
+            if is_one_of_many && may_park && session.activity.lock().has_just_answered() {
+                return Poll::Ready(Err(Due::Park));
+            }
             watchdog.arm(cx);
         }
         polled

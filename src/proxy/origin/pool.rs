@@ -10,7 +10,7 @@ use crate::canonical::Host;
 
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
 const SWEEP: Duration = Duration::from_secs(2);
-const MOST_LINKS: usize = 1024;
+const MOST_LINKS: usize = 4096;
 
 pub struct Pool {
     capacity: usize,

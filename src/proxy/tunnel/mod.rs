@@ -183,6 +183,7 @@ async fn choose(
     };
     if let Some(target) = named {
         let verdict = case.judge(&target).await;
+        passage.targets.reserve_exact(1);
         passage.targets.push(target);
         match verdict {
             Err(Refusal::Denied(found)) => denial = denial.or(Some(found)),

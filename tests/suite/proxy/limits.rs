@@ -41,6 +41,18 @@ fn running_out_of_descriptors_is_503_and_passes() {
 }
 
 #[test]
+fn with_many_connections_each_still_gets_every_answer() {
+    let (proxy, origin) =
+        (Sandbox::new("workers = 1", "ads.test").start(), Origin::answering(|request| ok(request.target())));
+    let mut wires: Vec<_> = (0..300).map(|_| proxy.wire()).collect();
+    // Each send ends partway through the next request.
+    let stream: String = (0..4).map(|n| format!("GET {}{n} HTTP/1.1\r\n\r\n", origin.url("/"))).collect();
+    for (n, part) in stream.as_bytes().chunks(stream.len() / 4 + 3).enumerate() {
+        wires.iter_mut().for_each(|wire| assert_eq!(wire.send(part).message().unwrap().text(), format!("/{n}")));
+    }
+}
+
+#[test]
 fn a_head_cannot_be_dribbled_for_ever() {
     let proxy = Sandbox::new("[timeouts]\nhead = '500ms'", "ads.test").start();
     let mut wire = proxy.wire();
