@@ -47,7 +47,7 @@ def seal() -> Path:
     for name, text in (("resolv.conf", "nameserver 127.0.0.1\nsearch corp.test\n"), ("hosts", "127.0.0.1 localhost\n")):
         (work / name).write_text(text)
         run(["mount", "--bind", work / name, f"/etc/{name}"])
-    answers = "--address=/#/127.0.0.1 --local=/#/ --local=/absent.test/ --server=/silent.test/127.0.0.1#5353"
+    answers = "--address=/#/127.0.0.1 --local=/#/ --local=/absent.test/absent.test.corp.test/ --server=/silent.test/127.0.0.1#5353"
     spawn(["dnsmasq", *f"-k -C /dev/null --no-resolv --no-hosts --pid-file= --local-ttl=3600 {answers}".split()], LOAD_CPU)
     _start_origin(work)
     return work
@@ -81,7 +81,7 @@ def run(command: Command, **options: Any) -> str:
     options.setdefault("timeout", 600)
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False, **options)
     if done.returncode != 0:
-        raise RuntimeError(f"{command} exited {done.returncode}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        raise RuntimeError(f"{command} exited {done.returncode}:\n{done.stdout[-4000:]}{done.stderr[:4000]}")
     return str(done.stdout)
 
 

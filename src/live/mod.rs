@@ -153,10 +153,11 @@ impl Addresses {
 
     /// An address at which this machine can reach one of its own listeners.
     pub fn reachable(listening: SocketAddr) -> SocketAddr {
-        match listening.ip() {
-            IpAddr::V4(address) if address.is_unspecified() => (std::net::Ipv4Addr::LOCALHOST, listening.port()).into(),
-            IpAddr::V6(address) if address.is_unspecified() => (std::net::Ipv6Addr::LOCALHOST, listening.port()).into(),
-            _ => listening,
+        // `[::]` takes IPv4 too, and a container often has no `::1`.
+        if listening.ip().is_unspecified() {
+            (std::net::Ipv4Addr::LOCALHOST, listening.port()).into()
+        } else {
+            listening
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -20,9 +20,14 @@ const OVERLOADED: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nProxy-Status: bloomgate; error=connection_limit_reached\r\n\
     Retry-After: 1\r\nConnection: close\r\nContent-Length: 21\r\n\r\ntoo many connections\n";
 
-/// `[::]` takes IPv4 too, unless `others` has an IPv4 address on its port.
+/// `[::]` takes IPv4 too, unless `others` has an IPv4 address on its port. With no IPv6, it is `0.0.0.0`.
 pub fn bind(address: SocketAddr, others: &[SocketAddr]) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), others);
+        }
+        socket => socket?,
+    };
     if address.is_ipv6() {
         socket.set_only_v6(others.iter().any(|other| other.is_ipv4() && other.port() == address.port()))?;
     }

@@ -39,6 +39,11 @@ pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
     let _ = tokio::time::timeout(LINGER, discard).await;
 }
 
+/// Whether an idle connection has been neither closed nor spoken on. If not, it is spoilt.
+pub fn is_silent(socket: &TcpStream) -> bool {
+    socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
 impl Stream {
     pub fn socket(&self) -> &TcpStream {
         match self {

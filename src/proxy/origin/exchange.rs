@@ -67,9 +67,9 @@ async fn reusable_link(session: &Session, case: &mut Case, route: &Route<'_>) ->
     let (worker, edition) = (session.worker, session.worker.live.snapshot().equipment.edition);
     let pinned = session.pinned.lock().take_if(|link| link.leads_to(route) && link.is_idle());
     let Some(link) = pinned.or_else(|| worker.pool.take(route, edition, case.started)) else { return Ok(None) };
-    let Some(address) = link.address() else { return Ok(Some(link)) };
+    let Some(address) = link.address() else { return Ok(link.wake().await) };
     match case.clear(route.target, &route.pass, address).await {
-        Ok(_) => Ok(Some(link)),
+        Ok(_) => Ok(link.wake().await),
         Err(Refusal::Denied(_)) => Ok(None),
         Err(failure) => Err(failure),
     }
@@ -146,6 +146,7 @@ type Sent = Result<Response<Incoming>, Box<TrySendError<Request<Upload>>>>;
 async fn send(session: &Session, link: &mut Link, request: Request<Upload>) -> Result<Sent, Failure> {
     let mut response = match &mut link.protocol {
         Protocol::Http2(sender) => return Ok(Box::pin(sender.try_send_request(request)).await.map_err(Box::new)),
+        Protocol::Resting(_) => return Err(Failure::unready("the connection to the origin is not ready".into())),
         Protocol::Http1(sender, _) => pin!(sender.try_send_request(request)),
     };
     poll_fn(|cx| {

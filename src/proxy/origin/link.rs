@@ -8,6 +8,7 @@ use bytes::Bytes;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::body::Upload;
@@ -15,7 +16,7 @@ use super::{Dialled, Layer, Route};
 use crate::canonical::Host;
 use crate::proxy::Worker;
 use crate::proxy::answer::Failure;
-use crate::proxy::stream::Stream;
+use crate::proxy::stream::{Stream, is_silent};
 
 /// After this, the name is resolved afresh.
 const LONGEST_LIFE: Duration = Duration::from_secs(600);
@@ -42,12 +43,28 @@ pub(super) struct Identity {
 pub(super) enum Protocol {
     Http1(http1::SendRequest<Upload>, Driver),
     Http2(http2::SendRequest<Upload>),
+    /// An idle HTTP/1 connection in a crowded pool, without hyper's buffers.
+    Resting(TcpStream),
 }
 
 pub(super) struct Driver {
     connection: Option<Box<http1::Connection<TokioIo<Stream>, Upload>>>,
     /// Once hyper has finished: the stream, and what it had read past the last message.
     remains: Option<(Stream, Bytes)>,
+}
+
+impl Protocol {
+    async fn http1(stream: Stream) -> hyper::Result<Self> {
+        let handshake = http1::Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .max_buf_size(BUFFER_BYTES)
+            .handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await?;
+        Ok(Self::Http1(sender, Driver { connection: Some(Box::new(connection)), remains: None }))
+    }
 }
 
 impl Link {
@@ -82,15 +99,7 @@ impl Link {
             tokio::spawn(connection);
             Protocol::Http2(sender)
         } else {
-            let handshake = http1::Builder::new()
-                .preserve_header_case(true)
-                .title_case_headers(true)
-                .allow_spaces_after_header_name_in_responses(true)
-                .allow_obsolete_multiline_headers_in_responses(true)
-                .max_buf_size(BUFFER_BYTES)
-                .handshake(TokioIo::new(stream));
-            let (sender, connection) = handshake.await.map_err(broken)?;
-            Protocol::Http1(sender, Driver { connection: Some(Box::new(connection)), remains: None })
+            Protocol::http1(stream).await.map_err(broken)?
         };
         let (host, layer, opened) = (route.target.host.clone().into_owned(), route.layer.clone(), Instant::now());
         let identity = Identity {
@@ -113,7 +122,7 @@ impl Link {
         self.drive(&mut Context::from_waker(Waker::noop()));
         match self.protocol {
             Protocol::Http1(_, driver) => driver.remains,
-            Protocol::Http2(_) => None,
+            _ => None,
         }
     }
 
@@ -130,6 +139,23 @@ impl Link {
         self.identity.edition == edition && now.duration_since(self.identity.opened) < LONGEST_LIFE
     }
 
+    /// Frees the buffers of an idle link that is not encrypted.
+    pub(super) fn rest(&mut self) {
+        if let (Protocol::Http1(_, driver), Layer::Forward | Layer::Plain) = (&mut self.protocol, &self.identity.layer)
+            && let Some(Stream::Plain(socket)) =
+                driver.connection.take().map(|connection| connection.into_parts().io.into_inner())
+        {
+            self.protocol = Protocol::Resting(socket);
+        }
+    }
+
+    pub(super) async fn wake(mut self: Box<Self>) -> Option<Box<Self>> {
+        if let Protocol::Resting(socket) = self.protocol {
+            self.protocol = Box::pin(Protocol::http1(Stream::Plain(socket))).await.ok()?;
+        }
+        Some(self)
+    }
+
     /// Another handle on an HTTP/2 link, which carries many requests at once.
     pub(super) fn share(&self) -> Option<Box<Self>> {
         let Protocol::Http2(sender) = &self.protocol else { return None };
@@ -142,6 +168,7 @@ impl Link {
         let driver = match &mut self.protocol {
             Protocol::Http1(_, driver) => driver,
             Protocol::Http2(sender) => return !sender.is_closed(),
+            Protocol::Resting(socket) => return is_silent(socket),
         };
         // An error also goes to the response or its body, which is where it is handled.
         if let Some(Poll::Ready(_)) = driver.connection.as_mut().map(|connection| connection.poll_without_shutdown(cx))
@@ -161,7 +188,7 @@ impl Link {
         super::body::without_waking(|cx| Poll::Ready(self.drive(cx))) == Poll::Ready(true)
             && match &self.protocol {
                 Protocol::Http1(sender, _) => sender.is_ready(),
-                Protocol::Http2(_) => true,
+                _ => true,
             }
     }
 }

@@ -12,6 +12,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(30);
 const SWEEP: Duration = Duration::from_secs(2);
 const MOST_LINKS: usize = 4096;
 
+const MOST_WITH_BUFFERS: usize = 256;
+
 pub struct Pool {
     capacity: usize,
     idle: Mutex<Idle>,
@@ -50,10 +52,13 @@ impl Pool {
         None
     }
 
-    pub(super) fn put(&self, link: Box<Link>) {
+    pub(super) fn put(&self, mut link: Box<Link>) {
         let Idle { by_host, count } = &mut *self.idle.lock();
         if *count < self.capacity {
             *count += 1;
+            if *count > MOST_WITH_BUFFERS {
+                link.rest();
+            }
             match by_host.get_mut(link.identity.host.as_str()) {
                 Some(links) => links.push(link),
                 None => drop(by_host.insert(link.identity.host.as_str().into(), vec![link])),

@@ -16,7 +16,7 @@ use crate::proxy::answer::{Failure, Refusal};
 use crate::proxy::case::Case;
 use crate::proxy::client::{Ending, Peer, Session, converse};
 use crate::proxy::origin::{Dialled, Layer, Route};
-use crate::proxy::stream::Stream;
+use crate::proxy::stream::{Stream, is_silent};
 
 pub struct Inside {
     pub passage: Passage,
@@ -105,9 +105,7 @@ impl Inside {
 
     /// `None` if the origin has closed it or spoken on it in the meantime.
     pub fn take_spare(&self) -> Option<Dialled> {
-        self.spare.lock().take().filter(|spare| {
-            spare.socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        })
+        self.spare.lock().take().filter(|spare| is_silent(&spare.socket))
     }
 
     fn report_handshake(&self, worker: &'static Worker, error: &io::Error) {

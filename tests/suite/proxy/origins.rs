@@ -98,6 +98,14 @@ fn only_a_safe_request_is_sent_again_when_a_pooled_connection_closes_under_it() 
 }
 
 #[test]
+fn connections_to_hundreds_of_origins_are_all_used_again() {
+    let (proxy, origins) = (proxy(), Vec::from_iter((0..300).map(|_| Origin::hello())));
+    let mut wire = proxy.wire();
+    origins.iter().cycle().take(900).for_each(|origin| assert_eq!(wire.get(&origin.url("/"), "").text(), "hello"));
+    assert!(origins.iter().all(|origin| origin.connections() == 1));
+}
+
+#[test]
 fn a_connection_that_one_client_has_authenticated_serves_no_other() {
     let (proxy, origin) = (proxy(), Origin::hello());
     let mut owner = proxy.wire();

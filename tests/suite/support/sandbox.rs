@@ -18,6 +18,8 @@ pub struct Output {
 
 impl Sandbox {
     pub fn empty() -> Self {
+        // Tests run side by side, and some hold hundreds of sockets.
+        bloomgate::os::files::raise_descriptor_limit();
         Self { folder: tempfile::tempdir().unwrap() }
     }
 

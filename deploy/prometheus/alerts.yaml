@@ -1,0 +1,40 @@
+groups:
+  - name: bloomgate
+    rules:
+      - alert: BloomgateDown
+        expr: up{job="bloomgate"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "bloomgate is not answering" }
+      - alert: BloomgateNotReady
+        expr: bloomgate_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "bloomgate is refusing requests; /readyz gives the cause" }
+      - alert: BloomgateReloadFailing
+        expr: bloomgate_reload_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "A change to the config or a list was refused, and the old rules are in force" }
+      - alert: BloomgateListStale
+        expr: bloomgate_list_download_failing == 1 and bloomgate_list_age_seconds > 2 * 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "The list {{ $labels.list }} has not been refreshed for two days" }
+      - alert: BloomgateErrors
+        expr: |
+          sum without (status) (rate(bloomgate_errors_total{status=~"5.."}[5m]))
+            > 0.1 * sum without (verdict) (rate(bloomgate_requests_total[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "Over a tenth of requests fail" }
+      - alert: BloomgateRefusingConnections
+        expr: rate(bloomgate_connections_refused_total[5m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Connections are being turned away at a limit" }
+      - alert: BloomgateLosingLogLines
+        expr: rate(bloomgate_log_lines_dropped_total[5m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The access log's reader is not keeping up" }

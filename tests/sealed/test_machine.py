@@ -1,0 +1,128 @@
+"""Resolvers, addresses, disks and numbers of connections that an ordinary test cannot arrange."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import Case
+from rig import sealed
+from rig.loads import fetch, get
+
+
+class Machine(Case):
+    def set_hosts(self, text: str) -> None:
+        (self.work / "hosts").write_text(f"127.0.0.1 localhost\n{text}")
+        self.addCleanup((self.work / "hosts").write_text, "127.0.0.1 localhost\n")
+
+    def add_addresses(self, *addresses: str) -> None:
+        """They exist only on this private network's loopback."""
+        for address in addresses:
+            sealed.run(["ip", "address", "add", address, "dev", "lo"])
+            self.addCleanup(sealed.run, ["ip", "address", "del", f"{address}/32", "dev", "lo"])
+
+    def test_a_silent_resolver_costs_only_its_own_names_and_does_not_hold_up_the_exit(self) -> None:
+        with socket.socket(type=socket.SOCK_DGRAM) as silent, ThreadPoolExecutor(60) as pool:
+            silent.bind(("127.0.0.1", 5353))
+            self.start(settings="timeouts.resolve = '2s'")
+            stuck = [pool.submit(sealed.status, f"name{n}.silent.test") for n in range(60)]
+            self.assertEqual([sealed.status(f"fine{n}.test") for n in range(20)], [200] * 20)
+            self.assertFalse(any(request.done() for request in stuck))
+            self.assertEqual({request.result() for request in stuck}, {504})
+            self.proxy.terminate()
+            self.assertEqual(self.proxy.wait(5), 0)
+
+    def test_a_denied_name_is_never_resolved(self) -> None:
+        with socket.socket(type=socket.SOCK_DGRAM) as resolver:
+            resolver.bind(("127.0.0.1", 5353))
+            resolver.settimeout(5)
+            self.start("denied.silent.test\n", "timeouts.resolve = '200ms'")
+            self.assertEqual([sealed.status(f"{name}.silent.test") for name in ("denied", "sought")], [403, 504])
+            asked = b""
+            while b"sought" not in asked:
+                asked += resolver.recv(512)
+            self.assertNotIn(b"denied", asked)
+
+    def test_names_resolve_as_the_machine_resolves_them_and_a_failed_dial_drops_the_address(self) -> None:
+        self.start()
+        self.assertEqual(sealed.status("intranet"), 200)
+        self.assertIn("dns_error", self.curl("-i", "http://nothing.absent.test./"))
+        for address in ("127.0.0.2", "127.0.0.3"):
+            self.set_hosts(f"{address} roaming.test\n")
+            with socket.create_server((address, 8082)), sealed.tunnel("roaming.test:8082"):
+                pass
+
+    def test_a_change_of_resolver_is_followed_without_a_restart(self) -> None:
+        self.start()
+        self.assertEqual(sealed.status("vpn.absent.test"), 502)
+        only_on_vpn = "-k -C /dev/null --no-resolv --pid-file= -z -a 127.0.0.53 --address=/#/127.0.0.1 --local=/#/"
+        self.spawn(["dnsmasq", *only_on_vpn.split()])
+        settings = self.work / "resolv.conf"
+        self.addCleanup(settings.write_text, settings.read_text())
+        settings.write_text("nameserver 127.0.0.53\n")
+        sealed.wait_until(lambda: sealed.status("vpn.absent.test") == 200)
+
+    def test_an_address_that_does_not_answer_gives_way_to_the_next(self) -> None:
+        self.set_hosts("127.0.0.2 two.test\n127.0.0.3 two.test\n127.0.0.2 one.test\n")
+        self.start(settings="timeouts.connect = '1500ms'")
+        # A listener whose queue is full drops further attempts without a word.
+        with socket.create_server(("127.0.0.2", 8083), backlog=0), socket.create_connection(("127.0.0.2", 8083)):
+            self.assertRegex(self.curl("-i", "http://one.test:8083/"), "(?s)504.*connection_timeout")
+            with socket.create_server(("127.0.0.3", 8083)), sealed.tunnel("two.test:8083"):
+                pass
+
+    def test_listed_addresses_are_dropped_from_an_answer(self) -> None:
+        self.add_addresses("192.0.2.1", "198.51.100.1")
+        self.set_hosts("192.0.2.1 bad.test both.test trusted.test\n198.51.100.1 both.test\n")
+        (self.folder / "mine.txt").write_text("trusted.test")
+        self.start("192.0.2.0/24\n127.0.0.0/8\n", "[[list]]\npath = 'mine.txt'\naction = 'allow'")
+        names = ["bad.test", "both.test", "trusted.test", "local.test"]
+        self.assertEqual([sealed.status(name) for name in names], [403, 200, 200, 200])
+        with socket.create_server(("0.0.0.0", 8084)) as server, sealed.tunnel("both.test:8084"), server.accept()[0] as sock:
+            self.assertEqual(sock.getsockname()[0], "198.51.100.1")
+
+    def test_a_client_reaches_nothing_more_private_than_itself_and_a_stranger_nothing(self) -> None:
+        self.add_addresses("10.0.0.1", "192.0.2.1")
+        self.set_hosts("10.0.0.1 lan.test\n")
+        self.start(settings="listen = '0.0.0.0:3128'")
+        for client, url, status in [
+            ("10.0.0.1", "http://lan.test/", "200"),
+            ("10.0.0.1", "http://loopback.test/", "403"),
+            ("10.0.0.1", "http://lan.test:3128/", "403"),
+            ("192.0.2.1", "http://192.0.2.1/", "403"),
+        ]:
+            self.assertEqual(self.curl("--interface", client, url)[-3:], status, (client, url))
+
+    def test_nine_thousand_tunnels_outlast_a_reload(self) -> None:
+        self.start()
+        held = [sealed.tunnel() for _ in range(9000)]
+        self.reload()
+        for sock in held:
+            fetch(sock, get("/"))
+        self.assertEqual(sealed.status("fine.test"), 200)
+        for sock in held:
+            sock.close()
+
+    def test_a_full_disk_leaves_the_old_rules_and_no_litter_and_passes(self) -> None:
+        state = self.folder / "state"
+        state.mkdir()
+        sealed.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", state])
+        self.addCleanup(sealed.run, ["umount", "--lazy", state])
+        feed, names = self.work / "www/feed.txt", sealed.domains(30_000).read_text()
+        feed.write_text("old-feed.test\n")
+        self.start("old.test\n", "[[list]]\nurl = 'http://lists.test/files/feed.txt'")
+        sealed.wait_until(lambda: sealed.status("old-feed.test") == 403)
+        self.bloomgate("block", "mine.test")
+        with self.assertRaises(OSError):
+            (state / "filler").write_bytes(bytes(3 << 20))
+
+        time.sleep(1)  # So that the feed's ETag changes.
+        feed.write_text(names)
+        (self.folder / "ads.txt").write_text(f"{names}new.test\n")
+        for command in (["update"], ["block", "other.test"]):
+            with self.assertRaisesRegex(RuntimeError, "No space left"):
+                self.bloomgate(*command)
+        self.reload()
+        self.assertEqual([sealed.status(f"{name}.test") for name in ("old", "old-feed", "mine", "new")], [403, 403, 403, 200])
+        self.assertEqual(list(state.rglob(".draft*")), [])
+        (state / "filler").unlink()
+        sealed.wait_until(lambda: sealed.status("new.test") == 403)
