@@ -60,7 +60,9 @@ def main() -> None:
         listed = [line.strip() for line in itertools.islice(lines, 0, None, max(options.rules // 20_000, 1))]
     best: dict[str, Figures] = {}
     for name in options.proxies * options.rounds:
-        for figure, value in measure(name, Job(work, listed, options.seconds), domains, options.loads.split(",")).items():
+        for figure, value in measure(
+            name, Job(work, listed, options.seconds), domains, options.loads.split(",")
+        ).items():
             row = best.setdefault(figure, {})
             row[name] = min(value, row.get(name, value))
     print(f"| | {' | '.join(options.proxies)} |\n|{' --- |' * (len(options.proxies) + 1)}")

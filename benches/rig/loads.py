@@ -74,7 +74,8 @@ def wrk(job: Job, hosts: list[str], allowed: bool, headers: str = "") -> tuple[f
     report = sealed.run([*command, f"-d{job.seconds}"])
     spent = sealed.cpu_seconds(job.pid) - before
     done, refused, p99 = (
-        sum(map(int, re.findall(pattern, report))) for pattern in (r"(\d+) requests in", r"responses: (\d+)", r"p99 (\d+)")
+        sum(map(int, re.findall(pattern, report)))
+        for pattern in (r"(\d+) requests in", r"responses: (\d+)", r"p99 (\d+)")
     )
     if refused != (0 if allowed else done):
         raise ConnectionError(f"{refused} of {done} requests were refused")
@@ -149,7 +150,9 @@ def connect(job: Job) -> Figures:
 
 
 def bulk(job: Job) -> Figures:
-    return {"Tunnelled GB, ms": cpu_for_each(job, one_request(sealed.tunnel, get("/bulk"), BULK_BYTES)) * 1e12 / BULK_BYTES}
+    return {
+        "Tunnelled GB, ms": cpu_for_each(job, one_request(sealed.tunnel, get("/bulk"), BULK_BYTES)) * 1e12 / BULK_BYTES
+    }
 
 
 def download(job: Job) -> Figures:
@@ -166,10 +169,16 @@ def upload(job: Job) -> Figures:
             sock.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
 
     def once() -> None:
-        with socket.create_server(("127.0.0.1", 8081)) as server, to_proxy() as sock, (job.work / "bulk").open("rb") as body:
+        with (
+            socket.create_server(("127.0.0.1", 8081)) as server,
+            to_proxy() as sock,
+            (job.work / "bulk").open("rb") as body,
+        ):
             threading.Thread(target=take, args=(server,), daemon=True).start()
             host = "origin0.test:8081"
-            sock.sendall(f"PUT http://{host}/ HTTP/1.1\r\nHost: {host}\r\nContent-Length: {BULK_BYTES}\r\n\r\n".encode())
+            sock.sendall(
+                f"PUT http://{host}/ HTTP/1.1\r\nHost: {host}\r\nContent-Length: {BULK_BYTES}\r\n\r\n".encode()
+            )
             sock.sendfile(body)
             fetch(sock, b"", 0)
 

@@ -47,8 +47,10 @@ def seal() -> Path:
     for name, text in (("resolv.conf", "nameserver 127.0.0.1\nsearch corp.test\n"), ("hosts", "127.0.0.1 localhost\n")):
         (work / name).write_text(text)
         run(["mount", "--bind", work / name, f"/etc/{name}"])
-    answers = "--address=/#/127.0.0.1 --local=/#/ --local=/absent.test/absent.test.corp.test/ --server=/silent.test/127.0.0.1#5353"
-    spawn(["dnsmasq", *f"-k -C /dev/null --no-resolv --no-hosts --pid-file= --local-ttl=3600 {answers}".split()], LOAD_CPU)
+    answers = "--address=/#/127.0.0.1 --local=/#/ --server=/silent.test/127.0.0.1#5353"
+    answers += " --local=/absent.test/absent.test.corp.test/"
+    resolver = "dnsmasq -k -C /dev/null -z -a 127.0.0.1 --no-resolv --no-hosts --pid-file= --local-ttl=3600"
+    spawn(f"{resolver} {answers}".split(), LOAD_CPU)
     _start_origin(work)
     return work
 
@@ -123,7 +125,9 @@ def read_head(sock: socket.socket) -> bytes:
 def status(host: str, path: str = "/", port: int = PROXY_PORT, timeout: float = 5) -> int:
     authority = f"{host}:{ORIGIN_PORT}"
     with socket.create_connection(("127.0.0.1", port), timeout) as sock:
-        sock.sendall(f"GET http://{authority}{path} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n".encode())
+        sock.sendall(
+            f"GET http://{authority}{path} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n".encode()
+        )
         return int(read_head(sock).split()[1])
 
 

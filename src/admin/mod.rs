@@ -5,6 +5,7 @@ mod api;
 mod metrics;
 mod overview;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +19,12 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 use crate::live::Live;
 
 const MOST_CONNECTIONS: usize = 128;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTION_LIFE: Duration = Duration::from_secs(3600);
 const TEXT: &str = "text/plain; charset=utf-8";
 const SAFETY_HEADERS: [(&str, &str); 5] = [
     (
@@ -44,15 +44,17 @@ struct Admin {
 }
 
 pub async fn serve(live: &'static Live, listener: TcpListener, token: Token) {
-    static PLACES: Semaphore = Semaphore::const_new(MOST_CONNECTIONS);
-    let admin = Arc::new(Admin { live, token });
-    while let Ok(place) = PLACES.acquire().await {
+    let (admin, mut open) = (Arc::new(Admin { live, token }), VecDeque::<JoinHandle<()>>::new());
+    loop {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
+        // The oldest makes way, so that idle connections cannot starve a health check.
+        open.retain(|task| !task.is_finished());
+        (open.len() >= MOST_CONNECTIONS).then(|| open.pop_front()).flatten().inspect(JoinHandle::abort);
         let admin = admin.clone();
-        tokio::spawn(async move {
+        open.push_back(tokio::spawn(async move {
             let service = hyper::service::service_fn(async |request| {
                 let mut response = admin.route(request).await.map(Full::new);
                 for (name, value) in SAFETY_HEADERS {
@@ -66,9 +68,8 @@ pub async fn serve(live: &'static Live, listener: TcpListener, token: Token) {
                 .header_read_timeout(HEAD_TIMEOUT)
                 .max_header_size(64 << 10)
                 .title_case_headers(true);
-            let _ = tokio::time::timeout(CONNECTION_LIFE, server.serve_connection(TokioIo::new(socket), service)).await;
-            drop(place);
-        });
+            let _ = server.serve_connection(TokioIo::new(socket), service).await;
+        }));
     }
 }
 

@@ -103,7 +103,15 @@ impl<'a> Target<'a> {
     /// Reads a URL, or a bare `host[:port]`, which stands for a tunnel.
     #[inline]
     pub fn parse(input: &'a str) -> Result<Self, Invalid> {
-        let parts = UrlParts::parse(input)?;
+        let parts = match UrlParts::parse(input) {
+            Ok(parts) => parts,
+            Err(invalid) => {
+                return input
+                    .parse::<std::net::IpAddr>()
+                    .map(|address| Self::tunnel(address.into(), 443))
+                    .map_err(|_| invalid);
+            }
+        };
         let resource = parts.resource();
         if parts.scheme.is_none() && resource.is_empty() {
             return Ok(Self::tunnel(parts.host, parts.port.unwrap_or(443)));

@@ -20,8 +20,8 @@ pub struct Draft {
 
 #[derive(Default)]
 struct Destinations {
-    /// By rule, with the list that blocks it, if any.
-    seen: BTreeMap<(Option<String>, String), u64>,
+    /// By rule: its requests, and a list that blocks any of them.
+    seen: BTreeMap<String, (u64, Option<String>)>,
     entries: u64,
     other_lines: u64,
 }
@@ -33,18 +33,21 @@ impl Draft {
             found.read(stdin())?;
         }
         for path in &self.logs {
-            found.read(std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?)?;
+            let outcome = std::fs::File::open(path).map_err(Into::into).and_then(|log| found.read(log));
+            outcome.with_context(|| format!("cannot read {}", path.display()))?;
         }
         ensure!(found.entries > 0 || found.other_lines == 0, "the input holds no line of a JSON access log");
         if found.other_lines > 0 {
             note(format_args!("passed over {} that the access log did not write", count(found.other_lines, "line")));
         }
         writeln!(stdout(), "# A draft allow list. Review each line, then load it with action = \"allow\".")?;
-        for ((list, rule), requests) in found.seen {
+        for (rule, (requests, list)) in found.seen {
             // An allow list outranks block lists, so what they deny is only mentioned.
             match list {
                 None => writeln!(stdout(), "{rule}  # {}", count(requests, "request"))?,
-                Some(list) => writeln!(stdout(), "# {rule} is left out, since {} blocks it", printable(&list))?,
+                Some(list) => {
+                    writeln!(stdout(), "# {rule} is left out, since {} blocks some or all of it", printable(&list))?
+                }
             }
         }
         Ok(())
@@ -64,10 +67,9 @@ impl Destinations {
             if let (Ok(target), false) = (Target::parse(&entry.url), entry.list.is_empty()) {
                 let exact = if target.host.address().is_none() { "=" } else { "" };
                 let port = if matches!(target.port, 80 | 443) { String::new() } else { format!(":{}", target.port) };
-                *self
-                    .seen
-                    .entry((Some(entry.list).filter(|list| list != "default"), format!("{exact}{}{port}", target.host)))
-                    .or_default() += 1;
+                let (requests, list) = self.seen.entry(format!("{exact}{}{port}", target.host)).or_default();
+                *requests += 1;
+                *list = list.take().or(Some(entry.list).filter(|list| list != "default"));
             }
             Ok(())
         })

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 
 use super::terminal::{self, count, note};
 use crate::config::{Config, InspectMode, List, Subscription};
-use crate::lists::{self, Compiled, Copy, Refreshed, subscriptions};
+use crate::lists::{self, Compiled, Refreshed, subscriptions};
 use crate::live::Equipment;
 
 pub fn validate(config: &Config) -> Result<()> {
@@ -72,8 +72,7 @@ pub fn load(config: &Config) -> Result<Compiled> {
 
 /// Tries them all, and returns the first failure.
 pub fn download_missing(config: &Config) -> Result<()> {
-    let missing =
-        subscriptions(config).into_iter().filter(|(_, subscription)| !Copy::of(config, subscription).exists());
+    let missing = lists::without_copy(config);
     missing.map(|(list, subscription)| download(config, list, subscription).map(drop)).fold(Ok(()), Result::and)
 }
 

@@ -12,7 +12,7 @@ use crate::config::{STARTER_LIST, TEMPLATE};
 #[derive(clap::Args)]
 pub struct Init {
     /// Where to write it [default: bloomgate/bloomgate.toml in your config folder]
-    #[arg(short, long, value_name = "FILE", env = "BLOOMGATE_CONFIG")]
+    #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 

@@ -85,8 +85,8 @@ enum Command {
 
 #[derive(Args)]
 struct ConfigFile {
-    /// The config [default: config/bloomgate.toml, else bloomgate/bloomgate.toml in your config folder or /etc]
-    #[arg(short, long, value_name = "FILE", env = "BLOOMGATE_CONFIG")]
+    /// The config [default: $BLOOMGATE_CONFIG, else config/bloomgate.toml, else bloomgate/bloomgate.toml in your config folder or /etc]
+    #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 

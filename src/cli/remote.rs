@@ -90,8 +90,7 @@ impl OwnRule {
         let RuleChanged { rule, caveat } = match call(&config, method, "rules", &change) {
             Ok(response) => read(response)?,
             Err(_) => {
-                let caveat =
-                    Some("no running proxy answered; one that uses this state folder will pick the change up".into());
+                let caveat = Some("no running proxy answered; one that uses this state folder will pick the change up. `bloomgate check --why` shows whether another rule outranks it".into());
                 RuleChanged { rule: own::change(&config, action, &change.rule, !self.remove)?, caveat }
             }
         };

@@ -204,7 +204,7 @@ impl List {
     }
 
     pub fn built_in(name: &str, source: Source, action: Action) -> Self {
-        let options = Options { allows: action == Action::Allow, ..Options::default() };
+        let options = Options { format: Format::Mixed, allows: action == Action::Allow, ..Options::default() };
         Self { name: name.into(), source, action, options, categories: Vec::new(), schedule: None }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -49,7 +50,8 @@ pub struct Config {
 
 impl Config {
     pub fn load(request: &Request) -> Result<Self> {
-        let file = request.config.clone().or_else(|| request.lists.is_empty().then(find_file).flatten());
+        let named = request.config.clone().or_else(|| environment::variable("CONFIG").map(PathBuf::from));
+        let file = named.or_else(|| request.lists.is_empty().then(find_file).flatten());
         let mut config = match file {
             Some(path) => Self::read(&path)?,
             None => Self { origin: Origin::Defaults, settings: Settings::default(), lists: Vec::new() },
@@ -122,8 +124,9 @@ impl Config {
             format!("{}, line {}", path.display(), text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
         };
         // toml's own rendering quotes the line, which may hold a password.
-        let mut settings: Settings = toml::from_str(&text)
-            .map_err(|error| anyhow!("{}: {}", place(error.span().map_or(0, |span| span.start)), error.message()))?;
+        let mut settings: Settings = toml::from_str(&text).map_err(|error| {
+            anyhow!("{}: {}", place(error.span().map_or(0, |span| span.start)), advised(error.message()))
+        })?;
         let locate = |relative: &Path| match (relative.strip_prefix("~"), dirs::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => path.parent().unwrap_or(path).join(relative),
@@ -152,6 +155,11 @@ impl Config {
 
     fn validate(&self) -> Result<()> {
         let Settings { listen, filter, inspect, groups, .. } = &self.settings;
+        let is_taken = |admin: &SocketAddr| admin.port() != 0 && listen.iter().any(|own| own.0 == *admin);
+        ensure!(
+            !self.settings.admin.listen.as_ref().is_some_and(is_taken),
+            "`listen` names the admin port; change it, or `listen` in [admin]"
+        );
         ensure!(!listen.is_empty(), "`listen` needs at least one address");
         ensure!((1e-9..=0.1).contains(&filter.false_positive_rate), "`false_positive_rate` must be from 1e-9 to 0.1");
         ensure!(inspect.ca_cert.is_some() == inspect.ca_key.is_some(), "`ca_cert` and `ca_key` must be set together");
@@ -170,6 +178,19 @@ impl Config {
             }
         }
         Ok(())
+    }
+}
+
+/// Adds the likely cause to the parser's message for two common slips.
+fn advised(message: &str) -> String {
+    match message {
+        "invalid type: map, expected a sequence" => {
+            format!("{message}; write [[list]] and [[group]] with two brackets")
+        }
+        _ if message.contains("unicode") || message.contains("escape") => {
+            format!("{message}; put text that has backslashes in 'single quotes'")
+        }
+        _ => message.into(),
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Patterns {
     path_hosts: Vec<(Box<[u8]>, u32)>,
     clues: Clues,
     without_clue: Vec<u32>,
+    /// Some pattern spells out a port that a URL may leave unsaid.
+    pub names_default_port: bool,
 }
 
 impl Patterns {
@@ -55,6 +57,9 @@ impl Patterns {
         path_hosts.sort();
         Self {
             clues: Clues::new(clues),
+            names_default_port: patterns
+                .iter()
+                .any(|(pattern, _)| [":80/", ":80^", ":443/", ":443^"].iter().any(|port| pattern.text.contains(port))),
             nesting: Nesting::of(&anchored, |outer: &(Box<[u8]>, u32), inner| inner.0.starts_with(&outer.0)),
             entries: patterns
                 .into_iter()
@@ -174,11 +179,11 @@ pub struct Views<'t> {
 }
 
 impl<'t> Views<'t> {
-    pub fn of(target: &'t Target<'t>) -> Self {
+    pub fn of(target: &'t Target<'t>, with_default_port: bool) -> Self {
         let hidden = || (["/", UNKNOWN_PATH].into_iter().map(Cow::Borrowed).collect(), 2);
         let (resources, required) = target.resource.as_deref().map_or_else(hidden, pattern_readings);
         let ports = [None, Some(target.port)];
-        let ports = &ports[..if target.port == target.scheme.default_port() { 1 } else { 2 }];
+        let ports = &ports[..if target.port == target.scheme.default_port() && !with_default_port { 1 } else { 2 }];
         let readings = resources.iter().map(|resource: &Cow<'t, str>| {
             let lowercase = |port| UrlText::new(target.scheme, &target.host, port, resource).into_lowercase();
             ports.iter().map(|&port| View { port, resource: resource.clone(), lowercase: lowercase(port) }).collect()

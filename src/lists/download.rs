@@ -16,6 +16,7 @@ use super::{Copy, Files, Status, has_collapsed};
 use crate::canonical::Host;
 use crate::config::{Config, Destination, Source, Subscription};
 use crate::os::files::{Draft, Readers};
+use crate::rules::{Matcher, Reach};
 
 const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
 const MAX_REDIRECTS: usize = 10;
@@ -170,8 +171,14 @@ fn count_rules(config: &Config, subscription: &Subscription, path: &Path) -> Res
         .lists
         .iter()
         .filter(|list| matches!(&list.source, Source::Subscription(own) if own.url == subscription.url));
-    let count = |list| {
-        Ok(read(list, &Files::at(path, &[])?, &|_| {}, |_| Ok(()))?.iter().map(|report| report.rules).sum::<u64>())
-    };
-    sharing.map(count).sum()
+    let mut rules = 0;
+    for list in sharing {
+        read(list, &Files::at(path, &[])?, &|_| {}, |found| {
+            // A body such as "Forbidden" reads as a host of one word.
+            let is_word = matches!(&found.rule.matcher, Matcher::Site(site) if site.host.is_bare_word() && site.reach == Reach::Exact);
+            rules += u64::from(!is_word);
+            Ok(())
+        })?;
+    }
+    Ok(rules)
 }

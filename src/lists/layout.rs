@@ -125,8 +125,10 @@ pub(super) fn assign_roles(mut names: Vec<String>, chosen: &[String]) -> Result<
         let (folder, format) = (split(name).0, squidguard_format(name));
         let category = chosen.iter().find(|wanted| is_named(folder, wanted)).cloned();
         let is_beside_categories = categorised.iter().any(|other| !other.is_empty() && other.starts_with(folder));
-        let is_metadata =
-            matches!(split(name).1, "usage" | "global_usage") || (format.is_none() && is_beside_categories);
+        let is_plainly_a_list =
+            chosen.is_empty() && [".txt", ".list", ".hosts", ".csv", ".conf"].iter().any(|end| name.ends_with(end));
+        let is_metadata = matches!(split(name).1, "usage" | "global_usage")
+            || (format.is_none() && is_beside_categories && !is_plainly_a_list);
         if !chosen.is_empty() && category.is_none() {
         } else if is_metadata || is_clutter(split(name).1) {
             ignored.push(name.clone());

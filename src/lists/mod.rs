@@ -36,6 +36,10 @@ pub fn subscriptions(config: &Config) -> Vec<(&List, &Subscription)> {
     found
 }
 
+pub fn without_copy(config: &Config) -> impl Iterator<Item = (&List, &Subscription)> {
+    subscriptions(config).into_iter().filter(|(_, subscription)| !Copy::of(config, subscription).exists())
+}
+
 /// Whether a list has shrunk enough to suggest a fault at its source.
 pub fn has_collapsed(before: u64, after: u64) -> bool {
     (before > 0 && after == 0) || (before > 100 && after * 2 <= before)

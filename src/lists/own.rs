@@ -21,6 +21,7 @@ pub fn change(config: &Config, action: Action, rule: &str, adds: bool) -> Result
     let (line, path) = (canonical(rule, action)?, config.own_rules_file(action));
     let _lock = lock_beside(&path)?;
     if adds {
+        ensure!(action == Action::Allow || !line.starts_with("@@"), "{line} is an exception; use `bloomgate allow`");
         let (kept, _) = without(config, action, rule)?;
         write(config, action, &format!("{kept}{line}\n"))?;
         remove_locked(config, if action == Action::Allow { Action::Block } else { Action::Allow }, rule)?;

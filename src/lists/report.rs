@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::rules::{Format, Matcher, Rule, Skip, Syntax};
+use crate::rules::{Format, Matcher, Rule, Skip, Syntax, compile_regex};
 
 /// Patterns and ranges stay in memory, so their number has a limit.
 const MAX_PATTERNS: u64 = 1_000_000;
 const MAX_RANGES: u64 = 5_000_000;
 const MAX_REGEXES: u64 = 10_000;
+const MAX_REGEX_MEMORY: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -22,6 +23,7 @@ pub struct Report {
     pub(super) patterns: u64,
     pub(super) ranges: u64,
     pub(super) regexes: u64,
+    pub(super) regex_memory: u64,
     pub(super) lines_by_format: Vec<(Format, u64)>,
     pub(super) skipped: BTreeMap<Skip, Skipped>,
     pub(super) ignored_files: Vec<String>,
@@ -46,11 +48,16 @@ impl Report {
         match &rule.matcher {
             Matcher::Site(_) => return Ok(()),
             Matcher::Range(_) => self.ranges += 1,
-            Matcher::Pattern(pattern) if pattern.syntax == Syntax::Regex => self.regexes += 1,
+            Matcher::Pattern(pattern) if pattern.syntax == Syntax::Regex => {
+                self.regexes += 1;
+                self.regex_memory +=
+                    compile_regex(&pattern.text, pattern.match_case).map_or(0, |regex| regex.memory_usage() as u64);
+            }
             Matcher::Pattern(_) => self.patterns += 1,
         }
         ensure!(self.ranges <= MAX_RANGES, "it has over {MAX_RANGES} address ranges, which is the limit");
         ensure!(self.patterns <= MAX_PATTERNS, "it has over {MAX_PATTERNS} wildcard rules, which is the limit");
+        ensure!(self.regex_memory <= MAX_REGEX_MEMORY, "its regexes compile to over 64 MiB, which is the limit");
         ensure!(self.regexes <= MAX_REGEXES, "it has over {MAX_REGEXES} regexes, which is the limit");
         Ok(())
     }

@@ -32,9 +32,7 @@ struct Plan {
 }
 
 impl Refresher {
-    pub fn start_due_downloads(&mut self, live: &'static Live) {
-        let snapshot = live.current.load_full();
-        let config = &snapshot.policy.config;
+    pub fn start_due_downloads(&mut self, live: &'static Live, config: &Config) {
         let mut running =
             self.0.values().filter(|plan| plan.running.as_ref().is_some_and(|thread| !thread.is_finished())).count();
         let mut plans = std::mem::take(&mut self.0);

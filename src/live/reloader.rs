@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::refresher::Refresher;
 use super::{Equipment, Live, Order, Snapshot};
 use crate::config::{Config, Request, Source};
-use crate::lists::{Compiled, Files, InList, Progress, Stamp, compile, has_collapsed};
+use crate::lists::{Compiled, Files, InList, Progress, Stamp, compile, has_collapsed, without_copy};
 use crate::os::files::is_open_for_writing;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -31,6 +31,8 @@ pub struct Reloader {
     fruitless: Option<(Attempt, Instant)>,
     /// Why the last reading of the config was refused.
     config_error: Option<String>,
+    /// A new config whose subscriptions are still being fetched. The old one serves meanwhile.
+    awaited: Option<Config>,
 }
 
 type Attempt = Vec<(usize, Option<Stamp>)>;
@@ -49,7 +51,7 @@ struct Refusal {
 
 impl Reloader {
     pub(super) fn new(live: &'static Live, inbox: Receiver<Order>) -> Self {
-        Self { live, inbox, changes: HashMap::new(), fruitless: None, config_error: None }
+        Self { live, inbox, changes: HashMap::new(), fruitless: None, config_error: None, awaited: None }
     }
 
     pub fn load_first(&mut self, progress: Progress) -> Result<()> {
@@ -63,14 +65,20 @@ impl Reloader {
     pub fn run(mut self, request: &Request) {
         let (mut refresher, mut clock) = (Refresher::default(), self.clock());
         loop {
-            refresher.start_due_downloads(self.live);
+            refresher
+                .start_due_downloads(self.live, self.awaited.as_ref().unwrap_or(&self.live.snapshot().policy.config));
             let orders: Vec<Order> = match self.inbox.recv_timeout(POLL) {
                 Ok(first) => [first].into_iter().chain(self.inbox.try_iter()).collect(),
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
+            let has_arrived = self.awaited.take_if(|config| without_copy(config).next().is_none()).is_some();
             let reloads_before = self.live.reloads.load(Relaxed);
-            let reloaded = if orders.iter().any(|order| order.reads_config) { self.reload(request) } else { Ok(()) };
+            let reloaded = if has_arrived || orders.iter().any(|order| order.reads_config) {
+                self.reload(request)
+            } else {
+                Ok(())
+            };
             let caught_up = self.catch_up().map_err(|error| self.report(&error));
             let refused = || self.changes.values().find_map(|change| Some(change.refusal.as_ref()?.cause.clone()));
             *self.live.reload_error.lock() = self.config_error.clone().or_else(refused).or(caught_up.clone().err());
@@ -98,9 +106,14 @@ impl Reloader {
 
     fn reload(&mut self, request: &Request) -> Result<(), String> {
         let old = self.live.current.load_full();
+        self.awaited = None;
         let loaded = Config::load(request).and_then(|config| {
             let equipment = Equipment::load(&config.settings)?;
             let compiled = compile(&config, Some(&old.policy.compiled), &[], &|_| {})?;
+            if let Some(list) = compiled.awaited(&config).filter(|_| old.is_complete) {
+                self.awaited = Some(config.clone());
+                bail!("list \"{}\" has no copy yet; the new config takes effect once it is downloaded", list.name);
+            }
             self.live.observer.configure(&config.settings)?;
             Ok((config, compiled, equipment))
         });
@@ -210,7 +223,7 @@ impl Reloader {
 
     fn report(&self, error: &anyhow::Error) -> String {
         self.live.reload_failures.fetch_add(1, Relaxed);
-        tracing::error!("reload failed, so the running rules stay: {error:#}");
+        tracing::error!("the reload was not applied, so the running rules stay: {error:#}");
         format!("{error:#}")
     }
 }

@@ -64,6 +64,10 @@ impl Failure {
         Self::new(StatusCode::GATEWAY_TIMEOUT, kind, cause)
     }
 
+    pub fn stalled() -> Self {
+        Self::timeout("http_response_timeout", "the origin did not answer in time")
+    }
+
     pub fn overloaded(cause: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "connection_limit_reached", cause)
     }

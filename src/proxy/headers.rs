@@ -115,7 +115,9 @@ pub fn prepare_request(headers: &mut HeaderMap, version: Version, authority: &st
 }
 
 pub fn prepare_response(headers: &mut HeaderMap, is_upgrade: bool) -> Result<(), Failure> {
-    if is_chunked(headers).is_none() {
+    let is_harmless =
+        |coding: &[u8]| coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity");
+    if !tokens(headers, header::TRANSFER_ENCODING).all(is_harmless) {
         return Err(Failure::bad_gateway(
             "http_response_transfer_coding",
             "the origin used a transfer coding other than chunked",
@@ -124,6 +126,8 @@ pub fn prepare_response(headers: &mut HeaderMap, is_upgrade: bool) -> Result<(),
     let upgrade = if is_upgrade { headers.get(header::UPGRADE).cloned() } else { None };
     if strip_hop_by_hop(headers) {
         headers.remove(header::CONTENT_LENGTH);
+    } else if let Some(repeated) = headers.get_all(header::CONTENT_LENGTH).iter().nth(1).cloned() {
+        headers.insert(header::CONTENT_LENGTH, repeated);
     }
     restore_upgrade(headers, upgrade);
     Ok(())

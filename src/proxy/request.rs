@@ -22,7 +22,8 @@ pub fn respond(
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<Reply>, Infallible>> + use<> {
     let framing = headers::check_framing(&request, session);
-    let busy = Busy::begin(session, !request.body().is_end_stream());
+    let has_body = !request.body().is_end_stream();
+    let busy = Busy::begin(session, has_body);
     async move {
         let session = &busy.0;
         let client = session
@@ -58,7 +59,9 @@ pub fn respond(
             Err(refusal) => {
                 let mut response = refusal.response(session, target);
                 // What follows a refused CONNECT or a bad request must never be read as another request.
+                // An unread body ends the connection too, and the client must be told.
                 let must_close = method == Method::CONNECT
+                    || has_body
                     || response.status() == StatusCode::BAD_REQUEST
                     || !is_served
                     || session.inside.as_ref().is_some_and(|inside| inside.is_dead_end());
@@ -140,7 +143,14 @@ async fn carry_out(
     let version = request.version();
     headers::prepare_request(request.headers_mut(), version, &target.authority(), upgrade);
 
-    let (mut response, switched) = origin::exchange(session, case, &route, request).await?;
+    // Other streams keep an HTTP/2 connection from looking stalled, so each needs a timer of its own.
+    let has_own_timer = version == Version::HTTP_2 && request.body().is_end_stream();
+    let timer = has_own_timer.then(|| Box::pin(tokio::time::sleep(worker.live.snapshot().settings().timeouts.stall)));
+    let (mut response, switched) = tokio::select! {
+        biased;
+        exchanged = origin::exchange(session, case, &route, request) => exchanged?,
+        Some(()) = async { timer?.await; Some(()) } => return Err(Failure::stalled().into()),
+    };
     match (switched, changes) {
         (Some(link), Some(changes)) => {
             let names = [route.target.host.borrowed(), target.host.borrowed()]

@@ -26,6 +26,8 @@ pub enum Unreadable {
     UrlsOrColumns(char),
     #[error("it has no column named \"{0}\" that holds hosts or URLs")]
     NoSuchColumn(String),
+    #[error("none of its columns holds hosts or URLs")]
+    NoRuleColumn,
     #[error("a quoted cell is never closed")]
     OpenQuote,
 }
@@ -44,6 +46,7 @@ pub(super) fn dialect(sample: &str, is_whole: bool, options: &Options) -> Result
         Format::Auto | Format::Csv => {
             Csv::detect(&lines, column, true)?.map_or(Dialect::Simple(Format::Domains), Dialect::Csv)
         }
+        Format::Mixed => Dialect::ByLine { is_adblock: false, has_adblock: false },
         Format::Rpz => Dialect::Rpz(Default::default()),
         Format::Privoxy => Dialect::Privoxy(Default::default()),
         format => Dialect::Simple(format),
@@ -78,7 +81,9 @@ fn recognise(lines: &[&str], is_whole: bool) -> Result<Dialect, Unreadable> {
     let count = |test: fn(&str) -> bool| entries.iter().filter(|line| test(line)).count();
     let has_header = tidied.iter().take(5).any(|line| is_adblock_header(line));
     let adblock_lines = count(adblock::is_unmistakable);
-    if entries.iter().any(|line| privoxy::is_section(line)) {
+    if entries.iter().take(5).any(|line| line.starts_with("{{") && !line.contains(' '))
+        || entries.iter().any(|line| privoxy::is_section(line))
+    {
         return Ok(Dialect::Privoxy(Default::default()));
     }
     if entries.first().is_some_and(|line| line.starts_with('$') && rpz::is_entry(line))

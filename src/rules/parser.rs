@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use super::detect::{self, is_comment};
-use super::formats::csv::Csv;
+use super::formats::csv::{Csv, Row};
 use super::formats::privoxy::Privoxy;
 use super::formats::rpz::Rpz;
 use super::formats::unbound::{self, Unbound};
@@ -71,7 +71,7 @@ impl Parser {
 
     pub fn finish(self) -> Result<(), Unreadable> {
         match self.dialect {
-            Dialect::Csv(csv) if csv.is_inside_quotes() => Err(Unreadable::OpenQuote),
+            Dialect::Csv(csv) => csv.finish(),
             _ => Ok(()),
         }
     }
@@ -82,11 +82,21 @@ impl Parser {
             if !csv.is_inside_quotes() && (line.is_empty() || line.starts_with(['#', '!'])) {
                 return Ok(None);
             }
-            match csv.cell(raw.trim_start_matches('\u{feff}'))? {
+            let has_own_shape = hosts::is_entry(&line) || (adblock::is_unmistakable(&line) && line.contains('$'));
+            if csv.is_loose && has_own_shape && !csv.is_inside_quotes() {
+                return Ok(Some(self.by_shape(&line, false, false, emit)));
+            }
+            match csv.row(raw.trim_start_matches('\u{feff}'))? {
                 None => return Ok(None),
-                Some(None) => emit(Err(Skip::Boilerplate)),
-                Some(Some(cell)) if cell.contains("://") => emit(plain::rule(&cell, Reach::Subtree)),
-                Some(Some(cell)) => drop(self.by_shape(&cell, false, false, emit)),
+                Some(Row::Heading) => emit(Err(Skip::Boilerplate)),
+                Some(Row::Rule { cell, has_stray }) => {
+                    match cell.contains("://") {
+                        true => emit(plain::rule(&cell, Reach::Subtree)),
+                        false if cell.is_empty() => emit(Err(Skip::EmptyCell)),
+                        false => drop(self.by_shape(&cell, false, false, emit)),
+                    }
+                    has_stray.then(|| emit(Err(Skip::OtherColumn)));
+                }
             }
             return Ok(Some(Format::Csv));
         }
@@ -203,7 +213,8 @@ fn adapt(mut rule: Rule<'_>, allows: bool, subdomains: Option<bool>) -> Result<R
         }
         Matcher::Pattern(pattern) => {
             let pattern = pattern.to_mut();
-            if allows && pattern.anchor.is_none() && pattern.needs_path() {
+            let is_open_ended = pattern.syntax == Syntax::Glob && pattern.text.ends_with('*');
+            if allows && pattern.anchor.is_none() && (pattern.needs_path() || is_open_ended) {
                 confine_to_host(pattern)?;
             }
             let needs_path = pattern.needs_path();
@@ -233,7 +244,11 @@ fn confine_to_host(pattern: &mut Pattern) -> Result<(), Skip> {
         return Err(Skip::LooseAllow);
     }
     let whole_labels = host.strip_prefix('*').filter(|rest| rest.starts_with(char::is_alphanumeric));
-    pattern.subject = if pattern.subject == Subject::UrlFromHost { Subject::Host } else { Subject::HostFromLabel };
+    pattern.subject = if matches!(pattern.subject, Subject::UrlFromHost | Subject::Host) {
+        Subject::Host
+    } else {
+        Subject::HostFromLabel
+    };
     pattern.text = whole_labels.unwrap_or(host).into();
     Ok(())
 }

@@ -128,7 +128,9 @@ impl<'a> Rule<'a> {
             _ if other.effect.is_exception() => false,
             (Effect::ImportantException, ..) => true,
             (Effect::Exception, ..) => other.effect == Effect::Plain,
-            (Effect::Carve, Matcher::Site(own), Matcher::Site(other)) => own.host.is_within(&other.host),
+            (Effect::Carve, Matcher::Site(own), Matcher::Site(other)) => {
+                own.host.is_within(&other.host) && (&own.host, own.reach) != (&other.host, other.reach)
+            }
             (Effect::Carve, ..) => true,
             _ => false,
         }

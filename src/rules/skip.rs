@@ -35,8 +35,12 @@ pub enum Skip {
     Regex,
     #[error("regex is over the size limit")]
     RegexTooBig,
-    #[error("an allow rule that looks at the path must name one exact host")]
+    #[error("an allow rule must name its host to the end, or anyone could register a name that fits")]
     LooseAllow,
+    #[error("the row has nothing in the rule column")]
+    EmptyCell,
+    #[error("a second host or URL in a row, outside the rule column")]
+    OtherColumn,
 }
 
 impl Skip {

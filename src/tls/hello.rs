@@ -2,7 +2,7 @@
 //!
 //! rustls reads only hellos that it could answer, and a tunnel must also carry older ones.
 
-use crate::canonical::Host;
+use crate::canonical::{Host, split_authority};
 
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
@@ -23,9 +23,14 @@ pub enum Hello {
 
 /// `bytes` is all that the client has sent.
 pub fn read(mut bytes: &[u8]) -> Hello {
-    // Some servers skip alerts before the hello, and take any low version number.
-    if !matches!(bytes, [HANDSHAKE] | [HANDSHAKE, 0..16, ..] | [20..=24] | [20..=24, 3, ..]) {
-        return Hello::NotTls;
+    match bytes {
+        // Some servers take any low version number.
+        [HANDSHAKE, 0..16, _, _, _, CLIENT_HELLO, ..] => {}
+        [HANDSHAKE, 3, _, 0, 1..=2] => return Hello::Incomplete,
+        // Some skip an alert or an empty record, and would then read a hello that nobody judged.
+        [20..=24, 3, _, 0, 0..=2, ..] => return Hello::Malformed,
+        [20..=24] | [HANDSHAKE, 0..16, ..] | [20..=24, 3, ..] if bytes.len() < 6 => return Hello::Incomplete,
+        _ => return Hello::NotTls,
     }
     let mut message = Vec::new();
     loop {
@@ -57,7 +62,12 @@ fn server_name(mut body: &[u8]) -> Option<Option<Host<'static>>> {
         if kind == SERVER_NAME {
             let mut names = take_sized(&mut content, 2)?;
             names.split_off_first()?;
-            let host = Host::parse(str::from_utf8(take_sized(&mut names, 2)?).ok()?);
+            let name = str::from_utf8(take_sized(&mut names, 2)?).ok().filter(|name| !name.contains('@'))?;
+            // Some clients send an address, or add the port.
+            let host = name
+                .parse::<std::net::IpAddr>()
+                .map(Host::from)
+                .or_else(|_| split_authority(name).map(|(host, _)| host));
             // With two names, the server might choose the one that was not judged.
             if found.replace(host.ok()?.into_owned()).is_some() || !names.is_empty() || !content.is_empty() {
                 return None;
@@ -102,6 +112,9 @@ mod tests {
     #[test]
     fn a_record_before_the_hello_does_not_hide_it() {
         assert_eq!(read(&[&[21, 3, 3, 0, 2, 1, 90], &hello_for("ads.test")[..]].concat()), Hello::Malformed);
+        // MongoDB's messages start with their length.
+        (200..900u32)
+            .for_each(|length| assert_eq!(read(&[length.to_le_bytes(), [9, 0, 0, 0]].concat()), Hello::NotTls));
         assert_eq!(read(b"SSH-2.0-client\r\n"), Hello::NotTls);
     }
 

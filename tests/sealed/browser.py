@@ -18,7 +18,7 @@ FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-back
 
 
 class Browser:
-    def __init__(self, case: Case, trusted: list[Path]) -> None:
+    def __init__(self, case: Case, trusted: list[Path], proxy: str = PROXY) -> None:
         store = case.folder / ".pki/nssdb"
         store.mkdir(parents=True)
         sealed.run(["certutil", "-d", f"sql:{store}", "-N", "--empty-password"])
@@ -27,7 +27,7 @@ class Browser:
         case.spawn(["chromedriver", "--port=9515"], env={**os.environ, "HOME": str(case.folder)})
         self.session = ""
         sealed.wait_until(lambda: self.call("/status")["ready"])
-        flags = [*FLAGS.split(), f"--proxy-server={PROXY}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+        flags = [*FLAGS.split(), f"--proxy-server={proxy}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
         options = {"goog:chromeOptions": {"binary": shutil.which("chromium"), "args": flags}}
         wanted = {"alwaysMatch": {**options, "goog:loggingPrefs": {"browser": "SEVERE"}}}
         self.session = "/session/" + self.call("/session", {"capabilities": wanted})["sessionId"]

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Test the release binary with real programs, in a private network. Needs root.
 
-    tests/sealed/run.py [-k PATTERN]
+tests/sealed/run.py [-k PATTERN]
 """
 
 import sys

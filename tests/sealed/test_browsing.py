@@ -32,7 +32,9 @@ class Browsing(Case):
         self.start(rules, "log.access = 'off'")
         self.assert_filters(next(line.split()[1] for line in rules.splitlines()[5000:] if line.startswith("0.0.0.0 ")))
         (self.folder / "load.lua").write_text('wrk.path = "http://origin.test/"')
-        load = self.spawn(["wrk", "-t1", "-c32", "-d3", "-s", self.folder / "load.lua", "http://127.0.0.1:3128"], stdout=-1)
+        load = self.spawn(
+            ["wrk", "-t1", "-c32", "-d3", "-s", self.folder / "load.lua", "http://127.0.0.1:3128"], stdout=-1
+        )
         for turn in range(10):
             (self.folder / "ads.txt").write_text(f"{rules}\n0.0.0.0 added{turn}.test\n")
             self.reload()
@@ -50,7 +52,9 @@ class Browsing(Case):
         self.start("www.site.test/secret\nads.test\n", INSPECTING)
         ours = self.folder / "state/ca.pem"
         self.assertEqual(self.curl("https://www.site.test/echo", trusted=ours), "www.site.test HTTP/2.0  200 200")
-        self.assertEqual(self.curl("--http1.1", "https://www.site.test/echo", trusted=ours), "www.site.test HTTP/1.1  200 200")
+        self.assertEqual(
+            self.curl("--http1.1", "https://www.site.test/echo", trusted=ours), "www.site.test HTTP/1.1  200 200"
+        )
         self.assertRegex(self.curl("https://www.site.test/secret", trusted=ours), "Blocked by bloomgate.* 200 403$")
         self.assertRegex(self.curl("https://other.site.test/echo"), " 200 200$")
         self.assertEqual(self.curl("https://other.site.test/echo", trusted=ours), " 200 000")

@@ -50,7 +50,9 @@ class Clients(Case):
         self.assert_works("wget", f"--ca-certificate={self.root}", "{}/file")
 
     def test_git(self) -> None:
-        script = "git init -q r && cd r && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m one"
+        script = (
+            "git init -q r && cd r && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m one"
+        )
         sealed.run(["sh", "-c", f"{script} && git update-server-info"], cwd=self.www)
         self.assert_works("git", "-c", f"http.sslCAInfo={self.root}", "clone", "{}/r/.git", "clone{n}")
 
@@ -85,6 +87,8 @@ class Clients(Case):
         (self.www / "file").write_text("content")
         (self.folder / "Get.java").write_text(JAVA)
         store = self.folder / "trusted"
-        sealed.run(["keytool", "-importcert", "-noprompt", "-storepass", "public", "-keystore", store, "-file", self.root])
+        sealed.run(
+            ["keytool", "-importcert", "-noprompt", "-storepass", "public", "-keystore", store, "-file", self.root]
+        )
         trust = [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=public"]
         self.assert_works("java", *trust, "Get.java", "{}/file")

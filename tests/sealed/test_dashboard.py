@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 from browser import Browser
-from harness import ADMIN, Case
+from harness import ADMIN, PROXY, Case
 from rig import sealed
 
 VIEWS = {"overview": "Requests over time", "log": "Live", "why": "Explain", "rules": "Always allowed"}
@@ -13,8 +13,8 @@ VIEWS |= {"lists": "Bloom filter", "setup": "proxy.pac"}
 
 
 class Dashboard(Case):
-    def sign_in(self) -> Browser:
-        browser = Browser(self, [])
+    def sign_in(self, proxy: str = PROXY) -> Browser:
+        browser = Browser(self, [], proxy)
         browser.visit(self.bloomgate("dashboard").strip())
         browser.await_text("Requests over time")
         self.assertNotIn("token", browser.evaluate("location.href"))
@@ -24,6 +24,7 @@ class Dashboard(Case):
         self.start()
         browser = self.sign_in()
         self.assertIn("Blocked by bloomgate", browser.visit("http://shop.ads.test/echo"))
+        self.photograph(browser, "block-page")
         browser.click("See why, or allow it")
         browser.await_text("ads.txt, line 1")
 
@@ -68,15 +69,20 @@ class Dashboard(Case):
 
     def test_every_view_draws_empty_and_busy_and_shows_markup_as_text(self) -> None:
         markup = "<img src=x onerror=document.title=1>"
-        (self.folder / "trackers.txt").write_text(f"||metrics.test^\n||cdn.test/pixel/\n||x.test^${markup}\n||b.test^$script\n")
+        (self.folder / "trackers.txt").write_text(
+            f"||metrics.test^\n||cdn.test/pixel/\n||x.test^${markup}\n||b.test^$script\n"
+        )
         self.start("ads.test\nbanners.test\npopups.test\n", "[[list]]\npath = 'trackers.txt'")
-        browser = self.sign_in()
+        # Not through the proxy, whose log would show the browser's own requests.
+        browser = self.sign_in("direct://")
         self.tour(browser, "empty")
         rng = random.Random(1)
-        hosts = "news.test news.test www.site.test cdn.test shop.test video.test a.ads.test ads.test metrics.test banners.test"
+        hosts = "news.test news.test www.site.test cdn.test shop.test video.test"
+        hosts += " a.ads.test ads.test metrics.test banners.test"
         for turn in range(600):
+            if turn == 580:
+                sealed.status("popups.test", "/" + "long" * 200)
             sealed.status(rng.choice(hosts.split()), rng.choice(["/", "/pixel/1.gif", f"/articles/{turn}", "/app.js"]))
-        sealed.status("popups.test", "/" + "long" * 200)
         self.bloomgate("allow", "shop.ads.test")
         self.bloomgate("block", "games.test")
         self.tour(browser, "busy")
@@ -88,8 +94,6 @@ class Dashboard(Case):
         browser.await_text("<img%20src=x")
         self.assertEqual(browser.evaluate("document.querySelectorAll('main img').length"), 0)
         self.assertEqual(browser.call("/se/log", {"type": "browser"}), [])
-        browser.visit("http://ads.test/banner.png")
-        self.photograph(browser, "block-page")
 
     def tour(self, browser: Browser, state: str) -> None:
         for view, text in VIEWS.items():

@@ -77,7 +77,11 @@ class Machine(Case):
         self.start("192.0.2.0/24\n127.0.0.0/8\n", "[[list]]\npath = 'mine.txt'\naction = 'allow'")
         names = ["bad.test", "both.test", "trusted.test", "local.test"]
         self.assertEqual([sealed.status(name) for name in names], [403, 200, 200, 200])
-        with socket.create_server(("0.0.0.0", 8084)) as server, sealed.tunnel("both.test:8084"), server.accept()[0] as sock:
+        with (
+            socket.create_server(("0.0.0.0", 8084)) as server,
+            sealed.tunnel("both.test:8084"),
+            server.accept()[0] as sock,
+        ):
             self.assertEqual(sock.getsockname()[0], "198.51.100.1")
 
     def test_a_client_reaches_nothing_more_private_than_itself_and_a_stranger_nothing(self) -> None:
@@ -122,7 +126,9 @@ class Machine(Case):
             with self.assertRaisesRegex(RuntimeError, "No space left"):
                 self.bloomgate(*command)
         self.reload()
-        self.assertEqual([sealed.status(f"{name}.test") for name in ("old", "old-feed", "mine", "new")], [403, 403, 403, 200])
+        self.assertEqual(
+            [sealed.status(f"{name}.test") for name in ("old", "old-feed", "mine", "new")], [403, 403, 403, 200]
+        )
         self.assertEqual(list(state.rglob(".draft*")), [])
         (state / "filler").unlink()
         sealed.wait_until(lambda: sealed.status("new.test") == 403)

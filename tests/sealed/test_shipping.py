@@ -30,7 +30,7 @@ class Image(Case):
     def run_image(self, *options: str) -> str:
         """The "host" network is this private one."""
         locked = "--pull=never --network host --read-only --read-only-tmpfs=false --cap-drop ALL --http-proxy=false"
-        limits = "--ulimit nofile=4096:4096 --ulimit nproc=4096:4096 --cgroups disabled --health-interval disable"
+        limits = "--ulimit nofile=4096:4096 --ulimit nproc=4096:4096 --health-interval disable"
         name = sealed.run([*PODMAN, "run", "-d", *f"{locked} {limits}".split(), *options, IMAGE]).strip()
         self.addCleanup(sealed.run, [*PODMAN, "rm", "-fv", "-t0", name])
         sealed.wait_until(lambda: read(f"{ADMIN}/readyz") and sealed.status("fine.test") == 200)
@@ -56,7 +56,9 @@ class Image(Case):
         sources = "BLOOMGATE_LISTS=/lists/current,https://www.site.test/files/feed.txt"
         mounts = ["-v", f"{lists}:/lists:ro", "-v", f"{self.work}/root.pem:/etc/ssl/certs/ca-certificates.crt:ro"]
         name = self.run_image("-e", sources, *mounts)
-        self.assertEqual([self.curl(f"http://{host}.test/")[-3:] for host in ("one", "two", "feed")], ["403", "200", "403"])
+        self.assertEqual(
+            [self.curl(f"http://{host}.test/")[-3:] for host in ("one", "two", "feed")], ["403", "200", "403"]
+        )
 
         (lists / "next").symlink_to("two.txt")
         (lists / "next").rename(lists / "current")
@@ -94,9 +96,13 @@ class Files(Case):
         for unit in (DEPLOY / "systemd").iterdir():
             text = unit.read_text().replace("/usr/local/bin/", "%h/.cargo/bin/")
             (self.folder / unit.name).write_text(text.replace("%h/.cargo/bin/bloomgate", str(sealed.BLOOMGATE)))
-            verified = subprocess.run(["systemd-analyze", "verify", self.folder / unit.name], capture_output=True, check=True)
+            verified = subprocess.run(
+                ["systemd-analyze", "verify", self.folder / unit.name], capture_output=True, check=True
+            )
             self.assertNotIn(unit.name.encode(), verified.stderr)
-        sealed.run(["systemd-analyze", "security", "--offline=true", "--threshold=20", self.folder / "bloomgate.service"])
+        sealed.run(
+            ["systemd-analyze", "security", "--offline=true", "--threshold=20", self.folder / "bloomgate.service"]
+        )
 
     def test_the_launch_agent_is_a_property_list(self) -> None:
         self.assertEqual(plistlib.loads((DEPLOY / "launchd/bloomgate.plist").read_bytes())["Label"], "bloomgate")
@@ -109,17 +115,25 @@ class Files(Case):
     @unittest.skipUnless(shutil.which("kube-apiserver"), "needs kube-apiserver, kubectl and etcd")
     def test_an_api_server_accepts_the_manifests_under_the_restricted_policy(self) -> None:
         (self.folder / "tokens").write_text("token,admin,admin,system:masters\n")
-        key = self.work / "site.key"
+        key = self.folder / "accounts.key"
+        sealed.run(["openssl", "genrsa", "-out", key, "2048"])
         self.spawn(["etcd", "--data-dir", self.folder / "etcd"])
-        options = f"""--etcd-servers=http://127.0.0.1:2379 --cert-dir={self.folder} --token-auth-file={self.folder}/tokens
-            --service-account-key-file={key} --service-account-signing-key-file={key} --service-account-issuer=https://x.test
-            --advertise-address=192.0.2.1 --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount"""
-        self.spawn(["kube-apiserver", *options.split()], stderr=open("/tmp/kube.log","w"))
-        kubectl = f"kubectl -s https://127.0.0.1:6443 --token token --insecure-skip-tls-verify --cache-dir {self.folder}".split()
+        options = f"""--etcd-servers=http://127.0.0.1:2379 --cert-dir={self.folder}
+            --token-auth-file={self.folder}/tokens --service-account-issuer=https://x.test
+            --service-account-key-file={key} --service-account-signing-key-file={key}
+            --advertise-address=192.0.2.1 --service-cluster-ip-range=10.0.0.0/24
+            --disable-admission-plugins=ServiceAccount"""
+        self.spawn(["kube-apiserver", *options.split()])
+        kubectl = "kubectl -s https://127.0.0.1:6443 --token token --insecure-skip-tls-verify".split()
+        kubectl += ["--cache-dir", str(self.folder)]
         label = [*kubectl, "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]
-        sealed.wait_until(lambda: subprocess.run(label, capture_output=True, check=False).returncode == 0, 120)
-        applied = sealed.run([*kubectl, "apply", "--validate=strict", "--warnings-as-errors", "-f", DEPLOY / "kubernetes"])
+        sealed.wait_until(lambda: subprocess.run(label, capture_output=True, check=False).returncode == 0, 60)
+        applied = sealed.run(
+            [*kubectl, "apply", "--validate=strict", "--warnings-as-errors", "-f", DEPLOY / "kubernetes"]
+        )
         self.assertEqual(applied.count(" created"), 8)
-        for name, text in json.loads(sealed.run([*kubectl, "get", "configmap", "bloomgate", "-o", "json"]))["data"].items():
+        for name, text in json.loads(sealed.run([*kubectl, "get", "configmap", "bloomgate", "-o", "json"]))[
+            "data"
+        ].items():
             (self.folder / name).write_text(text)
         self.assertEqual(self.bloomgate("validate", env={"HOME": str(self.folder)}), "valid: 1 rule\n")

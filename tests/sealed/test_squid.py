@@ -8,7 +8,9 @@ from rig import peers, sealed
 
 class Squid(Case):
     def start_squid(self, helper_settings: str) -> None:
-        self.configure("ads.test\nfiles.test/a%20b\n2001:db8::1\n", "[[group]]\nname = 'free'\nusers = 'root'\nlists = []")
+        self.configure(
+            "ads.test\nfiles.test/a%20b\n2001:db8::1\n", "[[group]]\nname = 'free'\nusers = 'root'\nlists = []"
+        )
         # Squid runs its helpers as its own user, who may not reach the build folder.
         helper = f"{shutil.copy(sealed.BLOOMGATE, self.folder)} squid-helper --config {self.config}"
         settings = "auth_param basic program /usr/lib/squid/basic_fake_auth\nacl known proxy_auth REQUIRED\n"
@@ -20,7 +22,11 @@ class Squid(Case):
         for url in ("http://x.ads.test/", "http://files.test/a%20b/c?d", "http://[2001:db8::1]/"):
             self.assertEqual(self.curl("-U", "guest:x", url)[-3:], refusal, url)
         self.assertEqual(self.curl("-U", "guest:x", "https://ads.test/"), f" {refusal} 000")
-        for user, url in (("guest", "http://files.test/a"), ("guest", "https://www.site.test/"), ("root", "http://ads.test/")):
+        for user, url in (
+            ("guest", "http://files.test/a"),
+            ("guest", "https://www.site.test/"),
+            ("root", "http://ads.test/"),
+        ):
             self.assertEqual(self.curl("-U", f"{user}:x", url)[-3:], "200", url)
 
     def test_url_rewrite_with_channels(self) -> None:

@@ -93,6 +93,18 @@ fn every_commented_setting_in_the_template_is_valid() {
 }
 
 #[test]
+fn a_draft_allow_list_leaves_out_a_host_that_a_list_blocks_in_part() {
+    let entry = |list| {
+        format!(
+            r#"{{"time":"2027-01-01T00:00:00Z","verdict":"would-block","client":"::1","method":"GET","url":"http://a.test/","list":"{list}","status":200,"ms":1}}"#
+        )
+    };
+    let draft =
+        Sandbox::empty().feed("draft-allow-list", ["default", "ads", "default"].map(entry).join("\n")).success();
+    assert!(draft.contains("=a.test") && draft.lines().all(|line| line.starts_with('#')), "{draft}");
+}
+
+#[test]
 fn help_material_is_generated() {
     let sandbox = Sandbox::empty();
     assert_has(&sandbox.run("completions bash").success(), &["squid-helper", "--why"]);

@@ -179,7 +179,7 @@ function lists() {
     },
     draw: ({ all, filter, hidden }) => [
       card("", all.length ? table(["List", "+Rules", "+Hits", "+Age", "="], all.map(row)) : faint("No lists are configured."),
-        hidden > 0 && faint(`${count(hidden)} rules have a path, and hold on HTTPS only with inspection.`)),
+        hidden > 0 && faint(`Rules with a path hold on HTTPS only with inspection, which is off. These lists have ${count(hidden)}.`)),
       card("Filter",
         h("p", {}, `The ${filter.kind} Bloom filter takes ${size(filter.bytes)} of memory. It has cleared ${count(filter.negatives)} probes and sent ${count(filter.maybes)} to the index.`),
         h("p", {}, `False positives: ${filter.measured_rate === null ? "none" : percent(filter.measured_rate)} measured, ${percent(filter.configured_rate)} configured. One costs a disk read, never a wrong verdict.`)),

@@ -61,7 +61,8 @@ impl Activity {
         if self.in_flight > 0 {
             self.has_moved = true;
         } else if self.head.len() < 1 << 20 {
-            self.head.extend_from_slice(bytes);
+            // Some clients send a line break after a body.
+            self.head.extend_from_slice(if self.head.is_empty() { bytes.trim_ascii_start() } else { bytes });
         }
     }
 
@@ -96,7 +97,7 @@ impl Activity {
     pub fn head_had_length(&self, method: &str) -> bool {
         let is_length =
             |line: &[u8]| line.get(..15).is_some_and(|start| start.eq_ignore_ascii_case(b"content-length:"));
-        let head = self.head.trim_ascii_start();
+        let head = &self.head;
         head.starts_with(method.as_bytes())
             && head.split(|&byte| byte == b'\n').take_while(|line| line.len() > 1).any(is_length)
     }

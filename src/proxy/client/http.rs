@@ -23,7 +23,7 @@ use crate::proxy::tunnel::Handover;
 const BUFFER_BYTES: usize = 256 << 10;
 /// Past this many on a worker, a connection gives up its buffers after every answer.
 const MANY_CONNECTIONS: usize = 256;
-const MOST_STREAMS: u32 = 200;
+const MOST_STREAMS: u32 = 100;
 
 /// A connection that HTTP has finished with, and that carries on as something else.
 pub struct Ending {

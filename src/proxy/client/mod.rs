@@ -34,7 +34,7 @@ pub struct Session {
     pub activity: Mutex<Activity>,
     /// What the connection turns into once the answer is out.
     pub handover: Mutex<Option<Box<Handover>>>,
-    /// An origin connection that has authenticated as this client, and must serve no other.
+    /// An origin connection that serves no other client: it has authenticated as this one, or is HTTP/2.
     pub pinned: Mutex<Option<Box<Link>>>,
     /// The start of the block page's link, if this client can follow one.
     pub dashboard: OnceLock<Option<Box<str>>>,

@@ -32,9 +32,11 @@ impl Watched {
     /// Looks for the end of the stream without taking a byte from it.
     #[cold]
     fn look_for_hang_up(&self) -> io::Result<()> {
-        let peeked = socket2::SockRef::from(self.stream.socket()).peek(&mut [std::mem::MaybeUninit::uninit()]);
-        self.session.activity.lock().hang_up = if matches!(peeked, Ok(0)) { HangUp::Certain } else { HangUp::Unknown };
-        peeked.map(drop).or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) })
+        let mut readiness = std::pin::pin!(self.stream.socket().ready(tokio::io::Interest::READABLE));
+        let readiness = readiness.as_mut().poll(&mut Context::from_waker(std::task::Waker::noop()));
+        let has_left = matches!(readiness, Poll::Ready(Ok(ready)) if ready.is_read_closed());
+        self.session.activity.lock().hang_up = if has_left { HangUp::Certain } else { HangUp::Unknown };
+        self.stream.socket().take_error()?.map_or(Ok(()), Err)
     }
 
     pub fn abort(&self) {

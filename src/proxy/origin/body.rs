@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -34,14 +34,22 @@ pub(super) fn without_waking<T>(poll: impl FnMut(&mut Context) -> Poll<T>) -> Po
 #[derive(Default)]
 pub struct Upload {
     body: Option<Incoming>,
+    /// Lasts until hyper has taken the whole body.
+    alive: Option<Arc<()>>,
     /// Reading the body tells the client to continue, so that waits for the origin's word.
     go_ahead: Option<(Arc<AtomicBool>, Pin<Box<Sleep>>)>,
 }
 
 impl Upload {
+    pub(super) fn watch(&self) -> Weak<()> {
+        self.alive.as_ref().map_or_else(Weak::new, Arc::downgrade)
+    }
+
     pub(super) fn of(request: Request<Incoming>) -> Request<Self> {
-        let mut request =
-            request.map(|body| Self { body: Some(body).filter(|body| !body.is_end_stream()), go_ahead: None });
+        let mut request = request.map(|body| match body.is_end_stream() {
+            true => Self::default(),
+            false => Self { body: Some(body), alive: Some(Arc::default()), go_ahead: None },
+        });
         if request.body().body.is_some() && has_token(request.headers(), header::EXPECT, "100-continue") {
             let is_given = Arc::new(AtomicBool::new(false));
             request.body_mut().go_ahead = Some((is_given.clone(), Box::pin(tokio::time::sleep(CONTINUE_WAIT))));
@@ -141,30 +149,34 @@ impl Drop for Reply {
     fn drop(&mut self) {
         let is_finished = self.is_finished || self.is_end_stream();
         let Content::Origin(_, link) = &mut self.content else { return };
-        let Some(mut link) = link.take().filter(|_| is_finished) else { return };
-        let session = &self.busy.0;
-        if !link.is_idle() {
-            if session.activity.lock().expects_body
-                && matches!(&link.protocol, Protocol::Http1(sender, _) if !sender.is_closed())
-            {
-                tokio::spawn(finish_upload(link, Busy::begin(session, true)));
-            }
-        } else if link.is_private {
-            *session.pinned.lock() = Some(link);
-        } else {
-            session.worker.pool.put(link);
+        match link.take_if(|link| is_finished && link.is_idle()) {
+            Some(link) if link.is_private => *self.busy.0.pinned.lock() = Some(link),
+            Some(link) => self.busy.0.worker.pool.put(link),
+            None => {}
         }
     }
 }
 
-/// An origin may answer before it has the whole request, and still want the rest.
-async fn finish_upload(mut link: Box<Link>, busy: Busy) {
-    let mut is_done =
-        |cx: &mut Context| !link.drive(cx) || matches!(&link.protocol, Protocol::Http1(sender, _) if sender.is_ready());
-    while !busy.0.activity.lock().is_stalled && Arc::strong_count(&busy.0) > 1 {
-        let done = poll_fn(|cx| if is_done(cx) { Poll::Ready(()) } else { Poll::Pending });
-        if tokio::time::timeout(Duration::from_secs(5), done).await.is_ok() {
+/// An origin may answer before it has the whole request. The link then gets a task of its own, so
+/// that the upload goes on whether or not the client is reading the answer.
+pub(super) async fn finish_upload(mut link: Box<Link>, busy: Busy) {
+    const PERIOD: Duration = Duration::from_secs(5);
+    let mut drive = async |until_ready: bool| {
+        let is_ready =
+            |link: &Link| until_ready && matches!(&link.protocol, Protocol::Http1(sender, _) if sender.is_ready());
+        tokio::time::timeout(
+            PERIOD,
+            poll_fn(|cx| if !link.drive(cx) || is_ready(&link) { Poll::Ready(()) } else { Poll::Pending }),
+        )
+        .await
+    };
+    while drive(true).await.is_err() {
+        let has_client_left = Arc::strong_count(&busy.0) == 1;
+        if has_client_left {
             return;
         }
     }
+    drop(busy);
+    // hyper is ready for another request while the last bytes may still be in its buffer.
+    let _ = drive(false).await;
 }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use hyper::body::{Body, Incoming};
@@ -9,23 +10,24 @@ use hyper::client::conn::TrySendError;
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{Request, Response, StatusCode, Uri, Version, header};
 
-use super::body::{Upload, without_waking};
+use super::body::{Upload, finish_upload, without_waking};
 use super::link::Protocol;
 use super::{Content, Layer, Link, Route, dial, parent};
 use crate::proxy::answer::{Failure, Refusal};
 use crate::proxy::case::Case;
-use crate::proxy::client::Session;
+use crate::proxy::client::{Busy, Session};
 use crate::proxy::headers::{self, authenticates_connection};
 
 /// Also returns the link if the origin has switched protocols on it.
 #[inline]
 pub async fn exchange(
-    session: &Session,
+    session: &Arc<Session>,
     case: &mut Case,
     route: &Route<'_>,
     request: Request<Incoming>,
 ) -> Result<(Response<Content>, Option<Box<Link>>), Refusal> {
     let mut request = Upload::of(request);
+    let upload = request.body().watch();
     let mut reused = reusable_link(session, case, route).await?;
     loop {
         let is_reused = reused.is_some();
@@ -50,7 +52,10 @@ pub async fn exchange(
                 return Ok((response.map(|body| Content::Origin(body, None)), Some(link)));
             }
             Ok(response) => {
-                let driven = matches!(link.protocol, Protocol::Http1(..)).then_some(link);
+                let mut driven = matches!(link.protocol, Protocol::Http1(..)).then_some(link);
+                if let Some(link) = driven.take_if(|_| upload.strong_count() > 0) {
+                    tokio::spawn(finish_upload(link, Busy::begin(session, true)));
+                }
                 return Ok((response.map(|body| Content::Origin(body, driven)), None));
             }
             Err(error) => error,
@@ -65,7 +70,11 @@ pub async fn exchange(
 #[inline]
 async fn reusable_link(session: &Session, case: &mut Case, route: &Route<'_>) -> Result<Option<Box<Link>>, Refusal> {
     let (worker, edition) = (session.worker, session.worker.live.snapshot().equipment.edition);
-    let pinned = session.pinned.lock().take_if(|link| link.leads_to(route) && link.is_idle());
+    let pinned = {
+        let mut pinned = session.pinned.lock();
+        let is_usable = pinned.as_mut().is_some_and(|link| link.leads_to(route) && link.is_idle());
+        is_usable.then(|| pinned.as_ref()?.share().or_else(|| pinned.take())).flatten()
+    };
     let Some(link) = pinned.or_else(|| worker.pool.take(route, edition, case.started)) else { return Ok(None) };
     let Some(address) = link.address() else { return Ok(link.wake().await) };
     match case.clear(route.target, &route.pass, address).await {
@@ -92,7 +101,7 @@ async fn new_link(
         None => dial(case, route, headers).await?,
     };
     let link = Link::open(session.worker, route, dialled).await?;
-    link.share().into_iter().for_each(|shared| session.worker.pool.put(shared));
+    link.share().into_iter().for_each(|shared| *session.pinned.lock() = Some(shared));
     Ok(link)
 }
 
@@ -152,9 +161,7 @@ async fn send(session: &Session, link: &mut Link, request: Request<Upload>) -> R
     poll_fn(|cx| {
         link.drive(cx);
         match without_waking(|quiet| response.as_mut().poll(quiet)) {
-            Poll::Pending if session.activity.lock().is_stalled => {
-                Poll::Ready(Err(Failure::timeout("http_response_timeout", "the origin did not answer in time")))
-            }
+            Poll::Pending if session.activity.lock().is_stalled => Poll::Ready(Err(Failure::stalled())),
             polled => polled.map(|sent| Ok(sent.map_err(Box::new))),
         }
     })

@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::body::Upload;
+use super::wire::Wire;
 use super::{Dialled, Layer, Route};
 use crate::canonical::Host;
 use crate::proxy::Worker;
@@ -21,6 +22,10 @@ use crate::proxy::stream::{Stream, is_silent};
 /// After this, the name is resolved afresh.
 const LONGEST_LIFE: Duration = Duration::from_secs(600);
 const BUFFER_BYTES: usize = 256 << 10;
+
+const MOST_HEADERS: usize = 500;
+/// Room for several paused downloads, at 2 MiB each, before they hold up a client's other requests.
+const HTTP2_WINDOW: u32 = 32 << 20;
 
 pub struct Link {
     pub(super) identity: Identity,
@@ -48,7 +53,7 @@ pub(super) enum Protocol {
 }
 
 pub(super) struct Driver {
-    connection: Option<Box<http1::Connection<TokioIo<Stream>, Upload>>>,
+    connection: Option<Box<http1::Connection<TokioIo<Wire>, Upload>>>,
     /// Once hyper has finished: the stream, and what it had read past the last message.
     remains: Option<(Stream, Bytes)>,
 }
@@ -60,8 +65,10 @@ impl Protocol {
             .title_case_headers(true)
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .max_headers(MOST_HEADERS)
             .max_buf_size(BUFFER_BYTES)
-            .handshake(TokioIo::new(stream));
+            .handshake(TokioIo::new(Wire::new(stream)));
         let (sender, connection) = handshake.await?;
         Ok(Self::Http1(sender, Driver { connection: Some(Box::new(connection)), remains: None }))
     }
@@ -93,8 +100,9 @@ impl Link {
         };
         let protocol = if stream.speaks_http2() {
             let handshake = http2::Builder::new(TokioExecutor::new())
+                .initial_connection_window_size(HTTP2_WINDOW)
                 .max_header_list_size(BUFFER_BYTES as u32)
-                .handshake(TokioIo::new(stream));
+                .handshake(TokioIo::new(Wire::new(stream)));
             let (sender, connection) = Box::pin(handshake).await.map_err(broken)?;
             tokio::spawn(connection);
             Protocol::Http2(sender)
@@ -143,7 +151,7 @@ impl Link {
     pub(super) fn rest(&mut self) {
         if let (Protocol::Http1(_, driver), Layer::Forward | Layer::Plain) = (&mut self.protocol, &self.identity.layer)
             && let Some(Stream::Plain(socket)) =
-                driver.connection.take().map(|connection| connection.into_parts().io.into_inner())
+                driver.connection.take().map(|connection| connection.into_parts().io.into_inner().stream)
         {
             self.protocol = Protocol::Resting(socket);
         }
@@ -177,7 +185,7 @@ impl Link {
                 .connection
                 .take()
                 .map(|connection| connection.into_parts())
-                .map(|parts| (parts.io.into_inner(), parts.read_buf));
+                .map(|parts| (parts.io.into_inner().stream, parts.read_buf));
         }
         driver.connection.is_some()
     }

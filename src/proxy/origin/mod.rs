@@ -7,6 +7,7 @@ mod link;
 mod parent;
 mod pool;
 mod resolve;
+mod wire;
 
 pub use body::{Content, Reply};
 pub use dial::{Dialled, dial};

@@ -1,4 +1,4 @@
-//! One worker's idle origin connections.
+//! One worker's idle HTTP/1 connections. An HTTP/2 one stays with its client, who could stall it for others.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -36,16 +36,10 @@ impl Pool {
         let Idle { by_host, count } = &mut *self.idle.lock();
         let links = by_host.get_mut(route.target.host.as_str())?;
         while let Some(at) = links.iter().rposition(|link| link.leads_to(route)) {
-            let is_usable = links[at].is_current(edition, now) && links[at].is_idle();
-            if is_usable {
-                links[at].last_used = now;
-                if let Some(shared) = links[at].share() {
-                    return Some(shared);
-                }
-            }
             *count -= 1;
-            let link = links.remove(at);
-            if is_usable {
+            let mut link = links.remove(at);
+            if link.is_current(edition, now) && link.is_idle() {
+                link.last_used = now;
                 return Some(link);
             }
         }

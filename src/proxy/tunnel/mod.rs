@@ -15,6 +15,7 @@ use hyper::{HeaderMap, Response};
 pub use inside::Inside;
 use opening::Opening;
 pub use passage::Passage;
+use passage::Sight;
 use relay::Relay;
 use tokio::io::AsyncWriteExt;
 
@@ -183,26 +184,25 @@ async fn choose(
     };
     if let Some(target) = named {
         let verdict = case.judge(&target).await;
-        passage.targets.reserve_exact(1);
-        passage.targets.push(target);
+        if target.host != passage.targets[0].host {
+            if verdict.is_ok() && case.has_waiver() {
+                case.record("CONNECT", Some(&target), 0, None);
+            }
+            passage.targets.reserve_exact(1);
+            passage.targets.push(Target::tunnel(target.host, port));
+        }
         match verdict {
             Err(Refusal::Denied(found)) => denial = denial.or(Some(found)),
             Err(failure) => return Err(failure),
-            Ok(_) if case.has_waiver() && passage.targets[0].host != passage.targets[1].host => {
-                case.record("CONNECT", passage.targets.last(), 0, None)
-            }
             Ok(_) => {}
         }
     }
     let is_tls = matches!(opening, Opening::Tls(_));
-    let sees_paths = move |policy: &Policy, inquiry: &mut Inquiry, target: &Target| {
-        if is_tls { policy.inspects(inquiry, target) } else { policy.has_path_rules(inquiry, target) }
-    };
-    for target in &passage.targets {
-        if case.ask(target, sees_paths).await? {
-            return Ok(Way::Serve(None));
-        }
+    if passage.has_path_rules(case, is_tls).await? {
+        passage.sight = Sight::Requests { is_tls, is_host_denied: denial.is_some() };
+        return Ok(Way::Serve(None));
     }
+    passage.sight = Sight::Hosts { is_tls };
     let may_inspect = |target| case.worker.live.snapshot().policy.may_inspect(target);
     match denial {
         None => Ok(Way::Relay),

@@ -102,8 +102,9 @@ fn recognise(bytes: &[u8]) -> Result<Opening, Wanted> {
     }
     // Looser than HTTP's grammar, as servers are.
     let text = bytes.trim_ascii_start();
-    let (method, rest) =
-        text.split_at(text.iter().take_while(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte)).count());
+    let (method, rest) = text.split_at(
+        text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)).count(),
+    );
     let target = rest.trim_ascii_start();
     let starts_like = |start: &[u8]| target.iter().zip(start).all(|(byte, wanted)| byte.eq_ignore_ascii_case(wanted));
     let is_whole = |start: &&[u8]| starts_like(start) && target.len() >= start.len();

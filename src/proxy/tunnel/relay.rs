@@ -46,6 +46,8 @@ struct Flow {
     is_bulk: bool,
     stage: Stage,
     has_carried: bool,
+    /// The system reports a reset once. If a write had that report, a read will see only an end.
+    is_sender_reset: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -100,7 +102,8 @@ impl Relay {
     pub async fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
         poll_fn(|cx| {
             if let Some(origin) = &mut self.origin {
-                let _ = self.up.poll_flush(cx, origin, &mut 0)?;
+                // If the origin has gone, reading from it will show that.
+                let _ = self.up.poll_flush(cx, origin, &mut 0);
                 self.poll_down(cx)?;
             }
             let read = SCRATCH.with_borrow_mut(|scratch| {
@@ -149,7 +152,10 @@ impl Relay {
         self.count(&self.worker.recorder.bytes_from_clients, moved);
         match polled {
             // An origin may answer and close before it has read everything. Its answer must still arrive.
-            Poll::Ready(Err(Broken::Receiver)) => self.up = Flow { stage: Stage::Closed, ..Flow::default() },
+            Poll::Ready(Err(Broken::Receiver(cause))) => {
+                self.up = Flow { stage: Stage::Closed, ..Flow::default() };
+                self.down.is_sender_reset = cause == io::ErrorKind::ConnectionReset;
+            }
             Poll::Ready(Err(Broken::Sender)) => return Err(io::ErrorKind::ConnectionReset.into()),
             _ => {}
         }
@@ -195,13 +201,11 @@ fn period(worker: &Worker) -> Duration {
 
 enum Broken {
     Sender,
-    Receiver,
+    Receiver(io::ErrorKind),
 }
 
-impl From<Broken> for io::Error {
-    fn from(_: Broken) -> Self {
-        io::ErrorKind::ConnectionReset.into()
-    }
+fn by_receiver(error: io::Error) -> Broken {
+    Broken::Receiver(error.kind())
 }
 
 impl Flow {
@@ -215,7 +219,7 @@ impl Flow {
         while self.stage != Stage::Closed {
             ready!(self.poll_flush(cx, to, moved))?;
             if self.stage == Stage::Ended {
-                ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(|_| Broken::Receiver)?;
+                ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(by_receiver)?;
                 self.stage = Stage::Closed;
                 break;
             }
@@ -232,8 +236,10 @@ impl Flow {
                 None => ready!(self.poll_copy(cx, from, to, moved))?,
             };
             (self.is_bulk, self.has_carried) = (read >= WORTH_SPLICING, self.has_carried || read > 0);
-            if read == 0 {
-                self.stage = Stage::Ended;
+            match (read, self.is_sender_reset) {
+                (0, true) => return Poll::Ready(Err(Broken::Sender)),
+                (0, false) => self.stage = Stage::Ended,
+                _ => {}
             }
         }
         Poll::Ready(Ok(()))
@@ -254,7 +260,7 @@ impl Flow {
             let written = if bytes.is_empty() {
                 Poll::Ready(0)
             } else {
-                Pin::new(to).poll_write(cx, bytes).map_err(|_| Broken::Receiver)?
+                Pin::new(to).poll_write(cx, bytes).map_err(by_receiver)?
             };
             let written = if let Poll::Ready(written) = written { written } else { 0 };
             *moved += written;
@@ -265,19 +271,19 @@ impl Flow {
 
     fn poll_flush(&mut self, cx: &mut Context, to: &mut Stream, moved: &mut usize) -> Poll<Result<(), Broken>> {
         while !self.held.is_empty() {
-            let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.held))
-                .ok()
-                .filter(|&written| written > 0)
-                .ok_or(Broken::Receiver)?;
+            let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.held)).map_err(by_receiver)?;
+            if written == 0 {
+                return Poll::Ready(Err(Broken::Receiver(io::ErrorKind::WriteZero)));
+            }
             self.held.advance(written);
             *moved += written;
         }
         while let Some(pipe) = self.pipe.as_mut().filter(|pipe| !pipe.is_empty()) {
             *moved += ready!(poll_io(cx, to.socket(), Interest::WRITABLE, || pipe.drain(to.socket())))
-                .map_err(|_| Broken::Receiver)?;
+                .map_err(by_receiver)?;
         }
         (self.held, self.pipe) = (Bytes::new(), None);
-        Pin::new(to).poll_flush(cx).map_err(|_| Broken::Receiver)
+        Pin::new(to).poll_flush(cx).map_err(by_receiver)
     }
 }
 

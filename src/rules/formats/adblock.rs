@@ -116,7 +116,12 @@ fn body_rule(body: &str, has_exclusions: bool) -> Result<Rule<'_>, Skip> {
     if is_anchored && let Some(rule) = host_rule(body, rest, subject) {
         return Ok(rule);
     }
-    if !is_anchored && body.contains(char::is_whitespace) {
+    // Escapes would never match an international name, which requests carry as Punycode.
+    let is_foreign_host = is_anchored && !rest.split(['/', '?']).next().unwrap_or(rest).is_ascii();
+    if is_foreign_host && subject == Subject::UrlFromLabel && !rest.contains('*') {
+        return plain::rule(rest, Reach::Subtree);
+    }
+    if is_foreign_host || (!is_anchored && body.contains(char::is_whitespace)) {
         return Err(Skip::Malformed);
     }
     if rest.bytes().filter(u8::is_ascii_alphanumeric).count() < 2

@@ -30,8 +30,20 @@ const MAX_RECORD_BYTES: usize = 1 << 20;
 pub struct Csv {
     records: Records,
     column: usize,
-    /// Titles and headings come before the first cell that holds a rule.
+    /// With no heading, the file may be a plain list in which a few lines have notes.
+    pub is_loose: bool,
+    /// Titles and headings come before the first row that holds a rule.
     has_begun: bool,
+    rows_before: usize,
+}
+
+pub enum Row {
+    Heading,
+    Rule {
+        cell: String,
+        /// Another cell of a loose table holds a rule too.
+        has_stray: bool,
+    },
 }
 
 impl Csv {
@@ -39,8 +51,11 @@ impl Csv {
     /// `is_declared` says that the settings call this a CSV file.
     pub fn detect(lines: &[&str], column: Option<&str>, is_declared: bool) -> Result<Option<Self>, Unreadable> {
         let tables = DELIMITERS.map(|delimiter| Table::of(lines, delimiter));
-        let chosen =
-            |table: &Table, column| Some(Self { records: Records::new(table.delimiter), column, has_begun: false });
+        let chosen = |table: &Table, column| {
+            let is_loose =
+                table.banner.iter().all(|row| row.len() < 2 || row[0].starts_with(['#', '!'])) && !table.is_even();
+            Some(Self { records: Records::new(table.delimiter), column, is_loose, has_begun: false, rows_before: 0 })
+        };
         let widest = tables.iter().rev().max_by_key(|table| table.rows.iter().filter(|row| row.len() > 1).count());
         let Some(widest) = widest else { return Ok(None) };
         if let Some(wanted) = column {
@@ -48,6 +63,10 @@ impl Csv {
                 wanted.parse::<usize>().ok().and_then(|number| number.checked_sub(1)).map(|index| (widest, index));
             let found = numbered
                 .or_else(|| tables.iter().find_map(|table| Some((table, table.headed(&[&simplified(wanted)])?))));
+            let is_only_column = widest.rows.iter().all(|row| row.len() == 1)
+                && widest.banner.last().is_some_and(|row| simplified(&row[0]) == simplified(wanted));
+            let found =
+                found.or(is_only_column.then_some((widest, 0))).filter(|(table, index)| table.rules_in(*index) > 0);
             let (table, index) = found.ok_or_else(|| Unreadable::NoSuchColumn(wanted.into()))?;
             return Ok(chosen(table, index));
         }
@@ -57,15 +76,40 @@ impl Csv {
         Ok(widest.column_by_content(lines, is_declared)?.and_then(|index| chosen(widest, index)))
     }
 
-    /// The rule cell of the row that this line completes. `Some(None)` is a title or heading.
-    pub fn cell(&mut self, line: &str) -> Result<Option<Option<String>>, Unreadable> {
+    /// The row that this line completes.
+    pub fn row(&mut self, line: &str) -> Result<Option<Row>, Unreadable> {
+        let delimiter = char::from(self.records.delimiter);
+        if self.records.is_open {
+            // A line that is a whole row by itself shows that the quote before it was a stray one.
+            let alone = Records::new(self.records.delimiter).feed(line)?.unwrap_or_default();
+            if alone.len() > 1 && alone.get(self.column).is_some_and(|cell| holds_rule(cell)) {
+                return Err(Unreadable::OpenQuote);
+            }
+        } else if self.is_loose
+            && line.contains("://")
+            && line.split(delimiter).next().is_some_and(|url| url.contains('?'))
+            && !line.contains([' ', '\t', '"'])
+        {
+            // A delimiter inside a query belongs to the URL.
+            return Ok(Some(Row::Rule { cell: line.into(), has_stray: false }));
+        }
         let Some(mut row) = self.records.feed(line)? else { return Ok(None) };
         if row.iter().all(String::is_empty) || row[0].starts_with('#') {
             return Ok(None);
         }
+        self.has_begun = self.has_begun || row.iter().any(|cell| holds_rule(cell));
+        self.rows_before += usize::from(!self.has_begun);
         let cell = row.get_mut(self.column).map(std::mem::take).unwrap_or_default();
-        self.has_begun |= holds_rule(&cell);
-        Ok(Some(self.has_begun.then_some(cell)))
+        let has_stray = self.is_loose && row.iter().any(|other| holds_rule(other));
+        Ok(Some(if self.has_begun { Row::Rule { cell, has_stray } } else { Row::Heading }))
+    }
+
+    pub fn finish(&self) -> Result<(), Unreadable> {
+        match (self.records.is_open, self.has_begun, self.rows_before) {
+            (true, ..) => Err(Unreadable::OpenQuote),
+            (_, false, 2..) => Err(Unreadable::NoRuleColumn),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_inside_quotes(&self) -> bool {
@@ -125,6 +169,10 @@ impl Table {
         })
     }
 
+    fn is_even(&self) -> bool {
+        self.rows.windows(2).all(|pair| pair[0].len() == pair[1].len())
+    }
+
     fn rules_in(&self, column: usize) -> usize {
         self.rows.iter().filter(|row| row.get(column).is_some_and(|cell| holds_rule(cell))).count()
     }
@@ -132,7 +180,7 @@ impl Table {
     fn column_by_content(&self, lines: &[&str], is_declared: bool) -> Result<Option<usize>, Unreadable> {
         let width = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let candidates: Vec<_> = (0..width).filter(|&column| self.rules_in(column) * 2 > self.rows.len()).collect();
-        let is_even = self.rows.iter().all(|row| row.len() == width);
+        let is_even = self.is_even();
         if !is_declared {
             let entries: Vec<_> = lines
                 .iter()
@@ -171,6 +219,7 @@ impl Table {
 /// Joins lines into records, since a quoted cell may hold a line break.
 struct Records {
     reader: Box<csv_core::Reader>,
+    delimiter: u8,
     text: Vec<u8>,
     ends: Vec<usize>,
     is_open: bool,
@@ -179,10 +228,13 @@ struct Records {
 impl Records {
     fn new(delimiter: u8) -> Self {
         let reader = Box::new(csv_core::ReaderBuilder::new().delimiter(delimiter).build());
-        Self { reader, text: Vec::new(), ends: Vec::new(), is_open: false }
+        Self { reader, delimiter, text: Vec::new(), ends: Vec::new(), is_open: false }
     }
 
     fn feed(&mut self, line: &str) -> Result<Option<Vec<String>>, Unreadable> {
+        // Some feeds put a space between quoted cells, which would make the next quote plain text.
+        let line =
+            if self.delimiter == b',' && line.starts_with('"') { &line.replace("\", \"", "\",\"") } else { line };
         let input = [line.as_bytes(), b"\n"].concat();
         let (text_start, ends_start) = (self.text.len(), self.ends.len());
         if text_start + ends_start > MAX_RECORD_BYTES {

@@ -17,6 +17,11 @@ pub fn parse(line: &str, emit: Emit) {
     let Some((option, value)) = split(line) else { return emit(Err(Skip::NotABlock)) };
     let value = value.split_whitespace().next().unwrap_or_default();
     let Some((names, answer)) = value.rsplit_once('/') else { return emit(Err(Skip::Malformed)) };
+    // `#` alone is an answer, and after one it starts a port or a comment.
+    let answer = answer.split_once('#').filter(|(before, _)| !before.is_empty()).map_or(answer, |(before, _)| before);
+    if option == "address" && !matches!(answer, "" | "#") && parse_address(answer).is_none() {
+        return emit(Err(Skip::Malformed));
+    }
     let blocks =
         answer.is_empty() || (option == "address" && (answer == "#" || parse_address(answer).is_some_and(is_sinkhole)));
     // Forwarding a name or answering for it overrides a block on its parent.

@@ -30,7 +30,8 @@ pub fn is_entry(line: &str) -> bool {
     let (Some(address), Some(name)) = (fields.next().and_then(parse_address), fields.next()) else { return false };
     is_sinkhole(address)
         || is_boilerplate(name)
-        || (!line.contains([',', ';']) && Host::parse(name).is_ok_and(|host| host.address().is_none()))
+        || (!line.contains([',', ';'])
+            && Host::parse(name).is_ok_and(|host| host.address().is_none() && !host.is_bare_word()))
 }
 
 pub fn parse(line: &str, emit: Emit) {

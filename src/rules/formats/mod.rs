@@ -23,6 +23,8 @@ use crate::canonical::Host;
 pub enum Format {
     #[default]
     Auto,
+    /// Each line by its own shape, and never as a table.
+    Mixed,
     Hosts,
     Domains,
     Wildcard,

@@ -11,12 +11,16 @@ use crate::rules::{Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
 
 /// Reads a line. `reach` is what a name with no marker covers. Returns the shape that it had.
 pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
-    let entry = without_comment(line);
+    let entry = without_note(without_comment(line));
     if let Some(ranges) = address_span(entry) {
         ranges.for_each(|range| emit(Ok(Rule::range(range))));
         return Format::Addresses;
     }
     let names = || entry.split([' ', '\t', ',', ';']).filter(|name| !name.is_empty());
+    if entry.contains([' ', '\t']) && entry.split_whitespace().all(|url| url.contains('/') && is_rule_like(url)) {
+        entry.split_whitespace().for_each(|url| emit(rule(url, reach)));
+        return Format::Urls;
+    }
     match rule(entry, reach) {
         Err(_) if names().count() > 1 && names().all(|name| !name.contains('/') && is_rule_like(name)) => {
             names().for_each(|name| emit(rule(name, reach)));
@@ -27,6 +31,23 @@ pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
             emit(outcome);
             shape
         }
+    }
+}
+
+/// Drops what is plainly a note after a URL or an address. Other spaces may be part of a path.
+fn without_note(entry: &str) -> &str {
+    let Some((rule, rest)) = entry.split_once([' ', '\t']) else { return entry };
+    let (rest, is_address) = (rest.trim_start(), rule.parse::<IpAddr>().is_ok() || rule.parse::<IpNet>().is_ok());
+    let is_words = !rest.contains(['.', '/', ':']);
+    match rule.strip_suffix("//").filter(|rule| !rule.ends_with(':')) {
+        Some(rule) => rule,
+        None if rest.starts_with("// ") => rule,
+        None if is_words
+            && (is_address || rule.ends_with('/') || rest.starts_with(['(', '[']) || rest.starts_with("- ")) =>
+        {
+            rule
+        }
+        None => entry,
     }
 }
 
@@ -96,8 +117,17 @@ fn wildcard_host(entry: &str, rest: &str, host: &str, reach: Reach) -> Result<Ru
     Ok(Rule::pattern(match &rest[host.len()..] {
         "" | "/" | "/*" if reach == Reach::Exact => Pattern::glob(Subject::Host, host, entry),
         "" | "/" | "/*" => Pattern::glob(Subject::HostFromLabel, host, entry),
-        path if path.ends_with(['*', '/']) => Pattern::glob(Subject::UrlFromLabel, &format!("{rest}*"), entry),
-        _ => Pattern::glob(Subject::UrlFromLabel, &format!("{rest}^*"), entry),
+        // A glob's star would run on from the host into the path.
+        path => {
+            let literal =
+                |text: &str, star: &str| text.split('*').map(regex_syntax::escape).collect::<Vec<_>>().join(star);
+            let end = if path.ends_with(['*', '/']) { "" } else { "(?:[/?&]|$)" };
+            Pattern::regex(
+                Subject::UrlFromLabel,
+                &format!("^{}{}{end}", literal(host, "[^/]*"), literal(path, ".*")),
+                entry,
+            )?
+        }
     }))
 }
 
@@ -117,6 +147,12 @@ fn is_stray_number(written: &str, host: &Host) -> bool {
 fn address_range(entry: &str) -> Result<Option<IpNet>, Skip> {
     let (address, mask) = entry.split_once('/').unwrap_or((entry, ""));
     let Ok(address) = address.parse::<IpAddr>() else {
+        // Zeros in front would be read as octal, and a range's length as a path.
+        let is_numeric =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        if is_numeric(address) && is_numeric(mask) {
+            return Err(Skip::Malformed);
+        }
         let start = entry.trim_end_matches(".*");
         let octets = start.matches('.').count() + 1;
         let is_prefix = start.len() < entry.len() && octets < 4;
@@ -138,23 +174,36 @@ fn address_range(entry: &str) -> Result<Option<IpNet>, Skip> {
     }
 }
 
-/// `192.0.2.7 - 192.0.2.99`
+/// `192.0.2.7 - 192.0.2.99`, `192.0.2.7-99` or `192.0.2.0 255.255.255.0`
 pub fn address_span(entry: &str) -> Option<IpSubnets> {
-    let (first, last) = entry.split_once('-')?;
-    match (first.trim().parse().ok()?, last.trim().parse().ok()?) {
+    let (first, last) = entry
+        .split_once('-')
+        .or_else(|| entry.split_once([' ', '\t']).filter(|(_, mask)| mask.trim().starts_with("255.")))?;
+    let first: IpAddr = first.trim().parse().ok()?;
+    let last = match (first, last.trim()) {
+        (IpAddr::V4(first), mask) if !entry.contains('-') => {
+            let range = Ipv4Net::with_netmask(first, mask.parse().ok()?).ok()?;
+            return Some(Ipv4Subnets::new(range.network(), range.broadcast(), 0).into());
+        }
+        (IpAddr::V4(first), octet) if !octet.contains('.') => {
+            Ipv4Addr::from(u32::from(first) & !0xff | u32::from(octet.parse::<u8>().ok()?)).into()
+        }
+        (_, last) => last.parse().ok()?,
+    };
+    match (first, last) {
         (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => Some(Ipv4Subnets::new(first, last, 0).into()),
         (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => Some(Ipv6Subnets::new(first, last, 0).into()),
         _ => None,
     }
 }
 
-/// A comment mark counts beside white space, and `;` also straight after a host or a range.
+/// A comment mark counts beside white space, and also straight after a range.
 pub fn without_comment(line: &str) -> &str {
     let is_comment = |&(at, mark): &(usize, &str)| {
         let (before, after) = (&line[..at], &line[at + 1..]);
         before.ends_with(char::is_whitespace)
             || (mark == "#" && after.starts_with(char::is_whitespace))
-            || (mark == ";" && before.parse::<IpNet>().is_ok())
+            || (mark != "!" && before.parse::<IpNet>().is_ok())
     };
     let entry = line.match_indices(['#', ';', '!']).find(is_comment).map_or(line, |(at, _)| &line[..at]).trim_end();
     if entry.contains('/') { entry } else { entry.trim_end_matches([',', ';']) }

@@ -18,7 +18,7 @@ pub struct Privoxy {
 }
 
 pub fn is_section(line: &str) -> bool {
-    line.starts_with("{{") || line.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['+', '-', '\\']))
+    line.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['+', '-', '\\']))
 }
 
 impl Privoxy {

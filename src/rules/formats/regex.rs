@@ -4,6 +4,8 @@ use crate::rules::{Pattern, Rule, Skip, Subject};
 
 /// Pi-hole and tinyproxy match the host. A slash shows that tinyproxy's `FilterURLs` was meant.
 pub fn parse(line: &str) -> Result<Rule<'static>, Skip> {
+    // Neither a host nor a URL holds a space, so a comment after one is no part of the regex.
+    let line = line.split_once(" #").or(line.split_once("\t#")).map_or(line, |(regex, _)| regex.trim_end());
     if [";querytype=", ";invert", ";reply="].iter().any(|extension| line.contains(extension)) {
         return Err(Skip::Modifier);
     }

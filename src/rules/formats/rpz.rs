@@ -9,6 +9,8 @@ use crate::rules::{Effect, Reach, Rule, Skip};
 pub struct Rpz {
     /// The zone's own name, with a dot at each end.
     origin: String,
+    /// What a later `$ORIGIN` inside the zone adds to relative names.
+    branch: String,
     /// The latest owner name, which an indented record reuses.
     owner: String,
     inside_parentheses: bool,
@@ -34,13 +36,22 @@ impl Rpz {
         let mut words = record.split_whitespace().peekable();
         // A pasted zone may be indented throughout, so a dotted word is an owner wherever it stands.
         if let Some(owner) = words.next_if(|word| !is_indented || word.contains(['.', '@', '$'])) {
-            owner.clone_into(&mut self.owner);
+            let is_relative = !owner.ends_with('.') && !owner.starts_with('$') && !self.branch.is_empty();
+            self.owner = if is_relative {
+                format!("{owner}.{}", self.branch).trim_start_matches("@.").into()
+            } else {
+                owner.into()
+            };
         }
         let mut words = words.skip_while(is_preamble);
         let (kind, answer) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
         let effect = match (&*self.owner, kind, answer) {
+            ("$origin", origin, _) if self.origin.len() > 2 && origin.ends_with(&self.origin) => {
+                origin[..origin.len() - self.origin.len()].clone_into(&mut self.branch);
+                return Err(Skip::Boilerplate);
+            }
             ("$origin", origin, _) | (origin, "soa", _) if origin.ends_with('.') => {
-                self.origin = format!(".{origin}");
+                (self.origin, self.branch) = (format!(".{origin}"), String::new());
                 return Err(Skip::Boilerplate);
             }
             ("$ttl" | "$origin" | "@", ..) | (_, "soa" | "ns", _) => return Err(Skip::Boilerplate),

@@ -5,8 +5,8 @@ use crate::rules::{Effect, Reach, Rule, Skip};
 
 #[derive(Default)]
 pub struct Unbound {
-    /// The latest `redirect` zone, whose meaning depends on the data that follows.
-    redirected: String,
+    /// The `redirect` zones whose data, which says what they mean, is still to come.
+    redirected: std::collections::HashSet<String>,
 }
 
 pub fn is_entry(line: &str) -> bool {
@@ -26,7 +26,7 @@ impl Unbound {
             ("local-zone", [name, kind]) => self.zone(name, &kind.to_ascii_lowercase()),
             ("local-data", [name, .., answer]) => {
                 let address = parse_address(answer).filter(|_| *answer != "0").ok_or(Skip::NotABlock)?;
-                let is_zone = name.trim_end_matches('.').eq_ignore_ascii_case(&self.redirected);
+                let is_zone = self.redirected.remove(&name.trim_end_matches('.').to_ascii_lowercase());
                 let rule = dns_name(name, if is_zone { Reach::Subtree } else { Reach::Exact })?;
                 Ok(if is_sinkhole(address) { rule } else { rule.with_effect(Effect::Carve) })
             }
@@ -42,7 +42,7 @@ impl Unbound {
                 Ok(dns_name(name, Reach::Subtree)?.with_effect(Effect::Carve))
             }
             "redirect" | "inform_redirect" => {
-                name.trim_end_matches('.').clone_into(&mut self.redirected);
+                self.redirected.insert(name.trim_end_matches('.').to_ascii_lowercase());
                 Err(Skip::Boilerplate)
             }
             _ => Err(Skip::NotABlock),

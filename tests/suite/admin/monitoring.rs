@@ -28,6 +28,7 @@ fn metrics_count_traffic_and_hold_nothing_that_a_client_chose() {
 #[test]
 fn health_says_whether_a_proxy_is_ready() {
     let proxy = Sandbox::new("", "").start();
+    let _idle: Vec<_> = (0..200).map(|_| Wire::to(proxy.admin)).collect();
     assert_eq!(proxy.command("health").success(), "ready\n");
     let ((closed, _socket), impostor) = (closed_port(), Origin::hello());
     for (address, cause) in [(closed, "no bloomgate answers"), (impostor.address, "not ready")] {

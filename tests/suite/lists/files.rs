@@ -56,6 +56,10 @@ fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
         (b"||ads.test^$third-party\n".into(), "no usable rule"),
         (b"^ads?\\.\n".into(), "format = \"regex\""),
         (b"a.test,b.test\nc.test,d.test\n".into(), "column"),
+        (
+            b"id,url,note\n1,http://a.test/x,\"5 inch\n2,http://b.test/x,ok\n3,http://c.test/x,\"fine\"\n".into(),
+            "never closed",
+        ),
         (format!("ads.test\n{}", "x".repeat(300_000)).into(), "line 2 is over the limit"),
         (gzip(&b"a.test\n".repeat(3_000_000)), "unpacks to over"),
         (gzip(domains(9000).as_bytes())[..9000].into(), "incomplete"),
@@ -65,6 +69,28 @@ fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
     ["", "# nothing yet\n\n"]
         .iter()
         .for_each(|content| Sandbox::new("", content).assert_verdicts("", &[], &["fine.test"]));
+}
+
+#[test]
+fn a_column_with_no_rules_is_an_error() {
+    for (setting, cell) in [
+        ("column = 1", "a.test"),
+        ("column = 3", "a.test"),
+        ("column = 'uri'", "a.test"),
+        ("format = 'csv'", "hxxp://a[.]test/"),
+    ] {
+        Sandbox::new(&format!("[[list]]\npath = 'ads.txt'\n{setting}"), format!("id,url\n1,{cell}\n"))
+            .run("validate")
+            .fails_with(&["holds hosts or URLs"]);
+    }
+}
+
+#[test]
+fn own_rules_are_never_taken_for_a_table() {
+    let (sandbox, urls) =
+        (Sandbox::new("", ""), ["http://a.test/@1.5,2", "http://b.test/@1.5,2", "http://c.test/@1.5,2"]);
+    urls.iter().for_each(|url| drop(sandbox.run(&format!("block {url}")).success()));
+    sandbox.assert_verdicts("", &urls, &["http://a.test/@1.5"]);
 }
 
 #[test]

@@ -36,6 +36,7 @@ fn a_bad_download_never_replaces_the_last_good_copy_and_the_failure_shows() {
         (DOWN.into(), "503"),
         (ok("<html><body>Sign in to the Wi-Fi</body></html>"), "HTML"),
         (ok(""), "no rules"),
+        (ok("Forbidden\n"), "no rules"),
         (ok("# all gone\n"), "no rules"),
         (format!("{closing}Content-Length: {}\r\n\r\n{}", list.len(), &list[..3000]).into(), "cut off"),
         (format!("{closing}Transfer-Encoding: chunked\r\n\r\n7\r\na.test\n\r\n").into(), "cut off"),
@@ -83,6 +84,17 @@ fn with_no_copy_nothing_is_served_and_with_one_a_start_needs_no_network() {
     publisher.set("");
     let proxy = proxy.into_sandbox().start();
     assert_eq!([proxy.status("http://ads.test/"), proxy.status(&origin.url("/"))], [403, 200]);
+}
+
+#[test]
+fn a_reload_that_adds_a_subscription_fails_no_request_while_it_waits() {
+    let (publisher, origin, proxy) = (Publisher::new(DOWN), Origin::hello(), Sandbox::new("", "").start());
+    proxy.sandbox.configure(&format!("[[list]]\nurl = '{}'", publisher.origin.url("/")));
+    proxy.reload();
+    proxy.await_message("takes effect once it is downloaded");
+    assert_eq!(proxy.status(&origin.url("/")), 200);
+    publisher.set(ok("127.0.0.1"));
+    eventually("the new list is in force", || proxy.status(&origin.url("/")) == 403);
 }
 
 #[test]

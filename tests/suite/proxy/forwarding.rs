@@ -168,8 +168,12 @@ fn an_upload_goes_on_after_an_early_answer() {
 fn a_denial_reaches_a_client_that_is_still_uploading() {
     let proxy = proxy();
     let mut wire = proxy.wire();
-    wire.send("POST http://ads.test/ HTTP/1.1\r\nContent-Length: 8000000\r\n\r\n").send(vec![0; 8_000_000]);
-    assert_eq!(wire.message().unwrap().status(), 403);
+    let answer = wire
+        .send("POST http://ads.test/ HTTP/1.1\r\nContent-Length: 8000000\r\n\r\n")
+        .send(vec![0; 8_000_000])
+        .message()
+        .unwrap();
+    assert_eq!((answer.status(), answer.header("connection")), (403, Some("close")));
 }
 
 #[test]

@@ -139,4 +139,9 @@ fn an_allow_rule_with_a_path_opens_that_path_alone() {
     proxy.command("allow localhost/docs").success();
     let mut wire = secure(proxy.tunnel(site.origin.named()), "localhost", &authority).unwrap();
     assert_eq!(["/docs/a", "/other", "/docs/../other"].map(|path| wire.get(path, "").status()), [200, 403, 403]);
+    proxy.reload();
+    assert_eq!(wire.get("/docs/b", "").status(), 200);
+    proxy.sandbox.configure("");
+    proxy.reload();
+    wire.assert_ended();
 }

@@ -58,6 +58,53 @@ fn a_cut_off_body_never_looks_complete() {
 }
 
 #[test]
+fn an_early_refusal_of_an_upload_reaches_the_client() {
+    let origin =
+        Origin::raw(|mut wire| wire.head().map(|_| _ = wire.send("HTTP/1.1 413 Too Big\r\nContent-Length: 0\r\n\r\n")));
+    let proxy = proxy();
+    for _ in 0..20 {
+        let mut wire = proxy.wire();
+        wire.send(format!("PUT {} HTTP/1.1\r\nContent-Length: 4000000\r\n\r\n", origin.url("/")))
+            .send(vec![0; 4_000_000]);
+        assert_eq!(wire.head().unwrap().status(), 413);
+    }
+}
+
+#[test]
+fn an_upload_goes_on_while_the_client_is_not_yet_reading() {
+    let origin = Origin::raw(|mut wire| {
+        let head = wire.head()?;
+        let mut writer = Wire::on(wire.socket().try_clone()?);
+        let writing = std::thread::spawn(move || _ = writer.send(ok(vec![0; 20 << 20])));
+        wire.body(head).map(|_| writing.join().unwrap())
+    });
+    let proxy = Sandbox::new("", "").start();
+    let mut wire = proxy.wire();
+    wire.send(format!("PUT {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", origin.url("/"), 20 << 20));
+    std::io::Write::write_all(wire.0.get_mut(), &vec![0; 20 << 20]).unwrap();
+    assert_eq!(wire.message().unwrap().body.len(), 20 << 20);
+}
+
+#[test]
+fn untidy_answers_that_browsers_accept_pass() {
+    let proxy = proxy();
+    for headers in [
+        "Set-Cookie: a=b\r\n".repeat(150),
+        "no colon\r\n".into(),
+        "Transfer-Encoding: identity\r\n".into(),
+        "Content-Length: 2\r\n".repeat(2),
+    ] {
+        let origin =
+            Origin::answering(move |_| format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{headers}\r\nok").into());
+        assert_eq!(proxy.get(&origin.url("/")).text(), "ok");
+        assert_eq!(
+            proxy.wire().send(format!("HEAD {} HTTP/1.1\r\n\r\n", origin.url("/"))).head().unwrap().status(),
+            200
+        );
+    }
+}
+
+#[test]
 fn a_slow_download_outlasts_every_time_out() {
     let origin = Origin::raw(|mut wire| {
         wire.head()?;

@@ -132,6 +132,31 @@ fn a_reload_closes_the_tunnels_that_it_denies_and_no_others() {
 }
 
 #[test]
+fn a_new_path_rule_reopens_the_tunnels_that_would_carry_requests_past_it() {
+    let (proxy, origin) = (proxy(), Origin::hello());
+    let [mut affected, mut spared] = [(); 2].map(|()| proxy.tunnel(origin.address));
+    affected.send("X1 / HTTP/1.1\r\nHost: later.test\r\n\r\n").message().unwrap();
+    spared.send("GET /bad HTTP/1.1\r\nHost: fine.test\r\n\r\n").message().unwrap();
+    proxy.sandbox.write("ads.txt", "later.test/bad");
+    proxy.reload();
+    affected.assert_ended();
+    assert_eq!(spared.get("/", "").status(), 200);
+}
+
+#[test]
+fn a_reset_is_passed_on_while_the_client_is_sending() {
+    let origin = Origin::raw(|mut wire| {
+        wire.bytes(1)?;
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        Ok(wire.send("part")).map(|wire| wire.reset_on_close())
+    });
+    let proxy = proxy();
+    let mut wire = proxy.tunnel(origin.address);
+    let written = wire.0.get_mut().write_all(&vec![0; 64 << 20]).map_err(|error| error.kind());
+    assert!(written == Err(std::io::ErrorKind::ConnectionReset) || wire.rest().is_err(), "{written:?}");
+}
+
+#[test]
 fn a_quiet_tunnel_lasts_until_its_own_limit() {
     let (proxy, origin) =
         (Sandbox::new("[timeouts]\nhead = '300ms'\nstall = '300ms'\ntunnel_idle = '3s'", "").start(), Origin::echo());
