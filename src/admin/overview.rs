@@ -14,8 +14,12 @@ pub(super) fn overview(live: &Live, host: &Host) -> Value {
     let (snapshot, tally) = (live.snapshot(), live.observer.tally());
     let (settings, compiled) = (snapshot.settings(), &snapshot.policy.compiled);
     let (hosts, clients) = live.observer.most_blocked();
-    let mut lists: Vec<_> =
-        tally.denials.iter().map(|(list, [blocks, _])| (list, *blocks)).filter(|(_, blocks)| *blocks > 0).collect();
+    let mut lists: Vec<_> = tally
+        .hits
+        .iter()
+        .map(|(list, hits)| (list, hits[Outcome::Block as usize]))
+        .filter(|(_, blocks)| *blocks > 0)
+        .collect();
     lists.sort_by_key(|(_, blocks)| std::cmp::Reverse(*blocks));
     lists.truncate(TOP);
     let timeline: Vec<_> =
@@ -65,7 +69,7 @@ pub(super) fn lists(live: &Live) -> Value {
     let (policy, tally) = (&live.snapshot().policy, live.observer.tally());
     let with_hits = |summary: crate::lists::Summary| {
         let mut row = json!(summary);
-        row["hits"] = tally.denials.get(&summary.name).map_or(0, |counts| counts.iter().sum()).into();
+        row["hits"] = tally.hits.get(&summary.name).map_or(0, |counts| counts.iter().sum()).into();
         row
     };
     policy.compiled.summaries(&policy.config).into_iter().map(with_hits).collect()

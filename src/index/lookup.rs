@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Value};
-use super::patterns::Views;
 use super::{Error, Segment, Wait};
 use crate::canonical::{Host, Readings, Target, covers, pieces};
 use crate::rules::{Matcher, Reach, Rule};
@@ -169,11 +168,7 @@ impl<'a> Lookup<'a, '_> {
             }
         }
         if !anchors.is_empty() || self.segment.patterns.has_floating() {
-            self.segment.patterns.search(
-                &Views::of(self.target, self.segment.patterns.names_default_port),
-                &anchors,
-                |found| self.search.matches.push(found),
-            );
+            self.segment.patterns.search(self.target, &anchors, |found| self.search.matches.push(found));
         }
         if let Some(address) = self.target.host.address().filter(|_| !self.segment.ranges.is_empty()) {
             let found = self.segment.ranges.containing(address);

@@ -30,20 +30,23 @@ pub struct Patterns {
     path_hosts: Vec<(Box<[u8]>, u32)>,
     clues: Clues,
     without_clue: Vec<u32>,
-    /// Some pattern spells out a port that a URL may leave unsaid.
-    pub names_default_port: bool,
+    /// The reversed hosts with a pattern that spells out a port which a URL may leave unsaid. Sorted.
+    default_port_hosts: Vec<Box<[u8]>>,
 }
 
 impl Patterns {
     pub fn new(patterns: Vec<(Pattern, Tag)>) -> Self {
         let (mut anchored, mut path_hosts, mut clues, mut without_clue) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let mut seen = std::collections::HashSet::new();
+        let (mut seen, mut default_port_hosts) = (std::collections::HashSet::new(), Vec::new());
         for ((pattern, tag), number) in patterns.iter().zip(0..) {
             if let Some((host, reach)) = &pattern.anchor {
                 let mut reversed = Reversed::new();
                 key::reverse(host, &mut reversed);
                 anchored.push((anchor_key(&reversed, &pattern.literal_prefix()).into(), number));
+                if [":80", ":443"].iter().any(|port| pattern.text.contains(port)) {
+                    default_port_hosts.push(reversed[..].into());
+                }
                 if pattern.needs_path() && seen.insert((host, *reach as u8, tag.part)) {
                     path_hosts.push((reversed[..].into(), number));
                 }
@@ -55,11 +58,10 @@ impl Patterns {
         }
         anchored.sort();
         path_hosts.sort();
+        default_port_hosts.sort();
         Self {
             clues: Clues::new(clues),
-            names_default_port: patterns
-                .iter()
-                .any(|(pattern, _)| [":80/", ":80^", ":443/", ":443^"].iter().any(|port| pattern.text.contains(port))),
+            default_port_hosts,
             nesting: Nesting::of(&anchored, |outer: &(Box<[u8]>, u32), inner| inner.0.starts_with(&outer.0)),
             entries: patterns
                 .into_iter()
@@ -87,7 +89,10 @@ impl Patterns {
     }
 
     /// `anchors` are the reversed hosts that the filter says may have patterns.
-    pub fn search<'a>(&'a self, views: &Views, anchors: &[&[u8]], mut found: impl FnMut(Match<'a>)) {
+    pub fn search<'a>(&'a self, target: &Target, anchors: &[&[u8]], mut found: impl FnMut(Match<'a>)) {
+        let names_default_port =
+            |anchor: &&[u8]| self.default_port_hosts.binary_search_by(|host| (**host).cmp(anchor)).is_ok();
+        let views = &Views::of(target, anchors.iter().any(names_default_port));
         let mut candidates = Vec::new();
         for url in views.all().map(|view| &view.lowercase) {
             for key in anchors.iter().map(|reversed| anchor_key(reversed, url.after_host())) {
@@ -172,14 +177,14 @@ struct View<'t> {
 
 /// The ways to write out a target. A pattern with no port covers every port, so each reading of the
 /// path comes both with and without an unusual one.
-pub struct Views<'t> {
+struct Views<'t> {
     target: &'t Target<'t>,
     readings: ArrayVec<ArrayVec<View<'t>, 2>, 3>,
     required: usize,
 }
 
 impl<'t> Views<'t> {
-    pub fn of(target: &'t Target<'t>, with_default_port: bool) -> Self {
+    fn of(target: &'t Target<'t>, with_default_port: bool) -> Self {
         let hidden = || (["/", UNKNOWN_PATH].into_iter().map(Cow::Borrowed).collect(), 2);
         let (resources, required) = target.resource.as_deref().map_or_else(hidden, pattern_readings);
         let ports = [None, Some(target.port)];

@@ -22,6 +22,7 @@ pub struct Record<'r> {
     pub target: Option<&'r Target<'r>>,
     pub outcome: Outcome,
     pub denial: Option<&'r Denial>,
+    pub allowed_by: Option<&'r str>,
     pub error: &'r str,
     /// Zero where no HTTP answer was sent, as when a tunnel is cut.
     pub status: u16,

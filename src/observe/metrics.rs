@@ -44,10 +44,11 @@ impl Exposition {
         for outcome in Outcome::ALL {
             self.sample(&[("verdict", outcome.as_str())], tally.requests[outcome as usize]);
         }
-        self.family("blocks_total", "Denials, by the list that decided. Waived ones have the verdict would-block.");
-        for (list, [blocked, waived]) in &tally.denials {
-            self.sample(&[("list", list), ("verdict", "block")], blocked)
-                .sample(&[("list", list), ("verdict", "would-block")], waived);
+        self.family("list_hits_total", "Requests that each list decided, by verdict.");
+        for (list, hits) in &tally.hits {
+            for outcome in [Outcome::Allow, Outcome::Block, Outcome::WouldBlock] {
+                self.sample(&[("list", list), ("verdict", outcome.as_str())], hits[outcome as usize]);
+            }
         }
         self.family("errors_total", "Requests that the proxy could not carry out, by the status that it gave.");
         for (status, count) in &tally.errors {

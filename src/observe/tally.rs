@@ -16,8 +16,8 @@ const MINUTES_KEPT: u64 = 24 * 60;
 pub struct Tally {
     /// By [`Outcome`].
     pub requests: [u64; 4],
-    /// For each list, its blocks and those that were waived.
-    pub denials: BTreeMap<String, [u64; 2]>,
+    /// The requests that each list decided, by [`Outcome`].
+    pub hits: BTreeMap<String, [u64; 4]>,
     pub errors: BTreeMap<u16, u64>,
     pub negatives: u64,
     pub maybes: u64,
@@ -39,11 +39,11 @@ pub struct Minute {
 impl Tally {
     pub(super) fn count(&mut self, record: &Record, now: SystemTime) {
         self.requests[record.outcome as usize] += 1;
-        if let Some(list) = record.denial.map(|denial| denial.list()) {
-            let kind = usize::from(record.outcome != Outcome::Block);
-            match self.denials.get_mut(list) {
+        if let Some(list) = record.denial.map(|denial| denial.list()).or(record.allowed_by) {
+            let kind = record.outcome as usize;
+            match self.hits.get_mut(list) {
                 Some(counts) => counts[kind] += 1,
-                None => self.denials.entry(list.into()).or_default()[kind] += 1,
+                None => self.hits.entry(list.into()).or_default()[kind] += 1,
             }
         }
         if !record.error.is_empty() {
@@ -73,7 +73,7 @@ impl Tally {
         let add = |sums: &mut [u64], more: &[u64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
         add(&mut self.requests, &other.requests);
         add(&mut self.latencies, &other.latencies);
-        other.denials.iter().for_each(|(list, counts)| add(self.denials.entry(list.clone()).or_default(), counts));
+        other.hits.iter().for_each(|(list, counts)| add(self.hits.entry(list.clone()).or_default(), counts));
         other.errors.iter().for_each(|(status, count)| *self.errors.entry(*status).or_default() += count);
         for (minute, more) in &other.minutes {
             let sum = self.minutes.entry(*minute).or_default();

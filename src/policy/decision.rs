@@ -10,7 +10,8 @@ pub enum Decision {
 /// Proof that a target was judged and may go on.
 #[derive(Clone, Debug)]
 pub struct Pass {
-    pub(super) is_allow_listed: bool,
+    /// The allow list that let it through, if one did.
+    pub allowed_by: Option<Arc<str>>,
     /// The denial that a pause or `enforce = false` set aside.
     pub waived: Option<Denial>,
 }
@@ -18,15 +19,15 @@ pub struct Pass {
 impl Pass {
     #[inline]
     pub(super) fn unlisted() -> Self {
-        Self { is_allow_listed: false, waived: None }
+        Self { allowed_by: None, waived: None }
     }
 
-    pub(super) fn allow_listed() -> Self {
-        Self { is_allow_listed: true, waived: None }
+    pub(super) fn allow_listed(decider: Decider) -> Self {
+        Self { allowed_by: if let Decider::List(name) = decider { Some(name) } else { None }, waived: None }
     }
 
     pub(super) fn waiving(denial: Denial) -> Self {
-        Self { is_allow_listed: false, waived: Some(denial) }
+        Self { allowed_by: None, waived: Some(denial) }
     }
 }
 

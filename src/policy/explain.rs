@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Client, Decision, Policy};
+use super::{Client, Decision, Pass, Policy};
 use crate::canonical::{Readings, Scheme, Target};
 use crate::config::Action;
 use crate::index::{Error, Match, Wait};
@@ -54,8 +54,8 @@ impl Policy {
             (Action::Allow, Decision::Deny(denial)) => {
                 Some(format!("{} still blocks it: {}", denial.list(), denial.rule))
             }
-            (Action::Block, Decision::Pass(pass)) if pass.is_allow_listed => {
-                Some("an allow list still lets it through".into())
+            (Action::Block, Decision::Pass(Pass { allowed_by: Some(list), .. })) => {
+                Some(format!("{list} still lets it through"))
             }
             _ => {
                 target.scheme = Scheme::Https;

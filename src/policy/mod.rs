@@ -72,7 +72,7 @@ impl Policy {
         }
         Ok(match listed {
             Some((Action::ForceBlock, denial)) => Decision::Deny(denial),
-            Some((Action::Allow, _)) => Decision::Pass(Pass::allow_listed()),
+            Some((Action::Allow, rule)) => Decision::Pass(Pass::allow_listed(rule.by)),
             Some((Action::Block, denial)) => self.unless_waived(inquiry, denial),
             None if inquiry.profile.default == Verdict::Block => self.unless_waived(inquiry, Denial::by_default()),
             None => Decision::Pass(Pass::unlisted()),
@@ -96,7 +96,7 @@ impl Policy {
             for address in std::iter::once(address).chain(address::embedded_ipv4(address).map(IpAddr::from)) {
                 match self.address_denial(inquiry, target, address)? {
                     Some((Action::ForceBlock, denial)) => return Ok(Err(denial)),
-                    Some((_, denial)) if !pass.is_allow_listed => match self.unless_waived(inquiry, denial) {
+                    Some((_, denial)) if pass.allowed_by.is_none() => match self.unless_waived(inquiry, denial) {
                         Decision::Deny(denial) => return Ok(Err(denial)),
                         Decision::Pass(waiver) => pass.waived = pass.waived.take().or(waiver.waived),
                     },

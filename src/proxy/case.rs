@@ -23,12 +23,21 @@ pub struct Case {
     counts: Counts,
     /// The first denial that a pause or `enforce = false` set aside.
     waived: Option<Denial>,
+    allowed_by: Option<Arc<str>>,
     pub started: Instant,
 }
 
 impl Case {
     pub fn new(worker: &'static Worker, client: Client) -> Self {
-        Self { worker, client, group: None, counts: Counts::default(), waived: None, started: Instant::now() }
+        Self {
+            worker,
+            client,
+            group: None,
+            counts: Counts::default(),
+            waived: None,
+            allowed_by: None,
+            started: Instant::now(),
+        }
     }
 
     /// Reads `Proxy-Authorization`, where there are users.
@@ -61,6 +70,7 @@ impl Case {
             Decision::Deny(denial) => Err(Refusal::Denied(denial)),
             Decision::Pass(mut pass) => {
                 self.waived = self.waived.take().or(pass.waived.take());
+                self.allowed_by.clone_from(&pass.allowed_by);
                 Ok(pass)
             }
         }
@@ -139,6 +149,7 @@ impl Case {
             status,
             elapsed,
             counts: self.counts,
+            allowed_by: self.allowed_by.as_deref().filter(|_| outcome == Outcome::Allow),
         });
     }
 }

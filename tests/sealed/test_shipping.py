@@ -70,7 +70,7 @@ class Image(Case):
         scrape = {"job_name": "bloomgate", "scrape_interval": "1s", "static_configs": [{"targets": ["127.0.0.1:3129"]}]}
         (self.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
         self.spawn(["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"], cwd=self.folder)
-        query = "http://127.0.0.1:9090/api/v1/query?query=bloomgate_blocks_total%3E0"
+        query = "http://127.0.0.1:9090/api/v1/query?query=bloomgate_list_hits_total%3E0"
         sealed.wait_until(lambda: '"list":"feed"' in read(query), 60)
 
         with to_proxy() as sock:

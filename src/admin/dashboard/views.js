@@ -165,7 +165,7 @@ function lists() {
       list.last_error && h(".error", {}, list.last_error),
       list.skipped_lines > 0 && h("details", {}, h("summary", {}, `${count(list.skipped_lines)} lines skipped`), list.skipped.map(skipped)),
     ],
-    count(list.rules), list.action === "allow" ? "–" : count(list.hits), list.age,
+    count(list.rules), count(list.hits), list.age,
     list.is_subscription && button("Refresh", () => api("refresh", { list: list.list }).then(() => toast(`${list.list} is up to date.`))),
   ];
   const age = (/** @type {number?} */ seconds) => (seconds === null ? "–" : seconds < 60 ? "under 1 min" : duration(seconds - (seconds % 60)));

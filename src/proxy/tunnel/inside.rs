@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::Passage;
 use super::opening::Opening;
 use super::relay::Relay;
-use super::{Passage, timed_out};
 use crate::canonical::{Host, Invalid, Scheme, Target, split_authority};
 use crate::policy::Denial;
 use crate::proxy::Worker;
@@ -141,5 +141,5 @@ async fn accept_tls(
         }
     });
     replayed?;
-    Ok(Stream::Tls(Box::new(tokio::time::timeout(patience, handshake).await.map_err(|_| timed_out())??.into())))
+    Ok(Stream::Tls(Box::new(tokio::time::timeout(patience, handshake).await??.into())))
 }

@@ -1,11 +1,11 @@
 //! CONNECT tunnels and switched protocols: judged when they open, by their first bytes, and on each change of rules.
 
+mod flow;
 mod inside;
 mod opening;
 mod passage;
 mod relay;
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -209,8 +209,4 @@ async fn choose(
         Some(denial) if !is_tls || passage.targets.last().is_some_and(may_inspect) => Ok(Way::Serve(Some(denial))),
         Some(denial) => Err(Refusal::Denied(denial)),
     }
-}
-
-fn timed_out() -> io::Error {
-    io::ErrorKind::TimedOut.into()
 }

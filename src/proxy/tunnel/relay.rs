@@ -1,6 +1,5 @@
-//! Moves bytes both ways. A buffer or a pipe is held only while bytes are in it.
+//! Moves bytes both ways, and decides how a tunnel ends.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -8,23 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use bytes::Bytes;
 use tokio::time::{Sleep, sleep};
 
-use super::timed_out;
-use crate::os::splice::Pipe;
+use super::flow::{Broken, Flow, Stage, poll_append};
 use crate::proxy::Worker;
 use crate::proxy::stream::{Stream, abort};
-
-/// Below this, a copy is cheaper than a pipe.
-const WORTH_SPLICING: usize = 16 << 10;
-const SCRATCH_BYTES: usize = 128 << 10;
-
-thread_local! {
-    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_BYTES].into());
-}
 
 pub struct Relay {
     worker: &'static Worker,
@@ -36,28 +24,6 @@ pub struct Relay {
     timer: Pin<Box<Sleep>>,
     quiet: Duration,
     has_moved: bool,
-}
-
-/// One direction.
-#[derive(Default)]
-struct Flow {
-    held: Bytes,
-    pipe: Option<Pipe>,
-    is_bulk: bool,
-    stage: Stage,
-    has_carried: bool,
-    /// The system reports a reset once. If a write had that report, a read will see only an end.
-    is_sender_reset: bool,
-}
-
-#[derive(Default, PartialEq)]
-enum Stage {
-    #[default]
-    Open,
-    /// The sender has finished.
-    Ended,
-    /// And the receiver has been told.
-    Closed,
 }
 
 impl Relay {
@@ -106,13 +72,7 @@ impl Relay {
                 let _ = self.up.poll_flush(cx, origin, &mut 0);
                 self.poll_down(cx)?;
             }
-            let read = SCRATCH.with_borrow_mut(|scratch| {
-                let mut buffer = ReadBuf::new(&mut scratch[..WORTH_SPLICING]);
-                ready!(Pin::new(&mut self.client).poll_read(cx, &mut buffer))?;
-                bytes.extend_from_slice(buffer.filled());
-                Poll::Ready(io::Result::Ok(buffer.filled().len()))
-            });
-            match read? {
+            match poll_append(cx, &mut self.client, bytes)? {
                 Poll::Ready(read) => Poll::Ready(Ok(read)),
                 Poll::Pending => self.poll_timer(cx).map(Err),
             }
@@ -187,7 +147,7 @@ impl Relay {
                 .iter()
                 .all(|flow| flow.stage == Stage::Open && flow.held.is_empty() && flow.pipe.is_none());
             if self.quiet >= if is_idle { timeouts.tunnel_idle } else { timeouts.stall.min(timeouts.tunnel_idle) } {
-                return Poll::Ready(timed_out());
+                return Poll::Ready(io::ErrorKind::TimedOut.into());
             }
             self.timer.as_mut().reset(tokio::time::Instant::now() + period);
         }
@@ -197,107 +157,4 @@ impl Relay {
 fn period(worker: &Worker) -> Duration {
     let snapshot = worker.live.snapshot();
     snapshot.settings().timeouts.stall.min(snapshot.settings().timeouts.tunnel_idle) / 8
-}
-
-enum Broken {
-    Sender,
-    Receiver(io::ErrorKind),
-}
-
-fn by_receiver(error: io::Error) -> Broken {
-    Broken::Receiver(error.kind())
-}
-
-impl Flow {
-    fn poll(
-        &mut self,
-        cx: &mut Context,
-        from: &mut Stream,
-        to: &mut Stream,
-        moved: &mut usize,
-    ) -> Poll<Result<(), Broken>> {
-        while self.stage != Stage::Closed {
-            ready!(self.poll_flush(cx, to, moved))?;
-            if self.stage == Stage::Ended {
-                ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(by_receiver)?;
-                self.stage = Stage::Closed;
-                break;
-            }
-            let pipe = (self.is_bulk && matches!((&*from, &*to), (Stream::Plain(_), Stream::Plain(_))))
-                .then(Pipe::borrow)
-                .flatten();
-            let read = match pipe {
-                Some(mut pipe) => {
-                    let read = ready!(poll_io(cx, from.socket(), Interest::READABLE, || pipe.fill(from.socket())))
-                        .map_err(|_| Broken::Sender)?;
-                    self.pipe = Some(pipe);
-                    read
-                }
-                None => ready!(self.poll_copy(cx, from, to, moved))?,
-            };
-            (self.is_bulk, self.has_carried) = (read >= WORTH_SPLICING, self.has_carried || read > 0);
-            match (read, self.is_sender_reset) {
-                (0, true) => return Poll::Ready(Err(Broken::Sender)),
-                (0, false) => self.stage = Stage::Ended,
-                _ => {}
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// Reads into the thread's buffer and writes at once. Only what does not fit is kept.
-    fn poll_copy(
-        &mut self,
-        cx: &mut Context,
-        from: &mut Stream,
-        to: &mut Stream,
-        moved: &mut usize,
-    ) -> Poll<Result<usize, Broken>> {
-        SCRATCH.with_borrow_mut(|scratch| {
-            let mut buffer = ReadBuf::new(&mut scratch[..if self.is_bulk { SCRATCH_BYTES } else { WORTH_SPLICING }]);
-            ready!(Pin::new(from).poll_read(cx, &mut buffer)).map_err(|_| Broken::Sender)?;
-            let bytes = buffer.filled();
-            let written = if bytes.is_empty() {
-                Poll::Ready(0)
-            } else {
-                Pin::new(to).poll_write(cx, bytes).map_err(by_receiver)?
-            };
-            let written = if let Poll::Ready(written) = written { written } else { 0 };
-            *moved += written;
-            self.held = Bytes::copy_from_slice(&bytes[written..]);
-            Poll::Ready(Ok(bytes.len()))
-        })
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context, to: &mut Stream, moved: &mut usize) -> Poll<Result<(), Broken>> {
-        while !self.held.is_empty() {
-            let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.held)).map_err(by_receiver)?;
-            if written == 0 {
-                return Poll::Ready(Err(Broken::Receiver(io::ErrorKind::WriteZero)));
-            }
-            self.held.advance(written);
-            *moved += written;
-        }
-        while let Some(pipe) = self.pipe.as_mut().filter(|pipe| !pipe.is_empty()) {
-            *moved += ready!(poll_io(cx, to.socket(), Interest::WRITABLE, || pipe.drain(to.socket())))
-                .map_err(by_receiver)?;
-        }
-        (self.held, self.pipe) = (Bytes::new(), None);
-        Pin::new(to).poll_flush(cx).map_err(by_receiver)
-    }
-}
-
-fn poll_io(
-    cx: &mut Context,
-    socket: &TcpStream,
-    interest: Interest,
-    mut call: impl FnMut() -> io::Result<usize>,
-) -> Poll<io::Result<usize>> {
-    loop {
-        ready!(if interest.is_readable() { socket.poll_read_ready(cx) } else { socket.poll_write_ready(cx) })?;
-        match socket.try_io(interest, &mut call) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            outcome => return Poll::Ready(outcome),
-        }
-    }
 }

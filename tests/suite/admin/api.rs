@@ -54,6 +54,7 @@ fn own_rules_act_at_once_count_for_check_and_outlast_a_restart() {
     proxy.command("allow localhost").success();
     proxy.command("block http://me:secret@127.0.0.1/").success();
     assert_eq!(statuses(&proxy), [200, 403]);
+    assert_eq!(proxy.metric("list_hits_total{list=\"my-allow\",verdict=\"allow\"}"), 1.0);
     assert_eq!(proxy.api("GET", "rules", "").1, json!({ "allow": ["=localhost"], "block": ["127.0.0.1"] }));
     proxy.sandbox.assert_verdicts("", &["127.0.0.1"], &["localhost"]);
 

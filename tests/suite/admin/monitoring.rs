@@ -11,7 +11,7 @@ fn metrics_count_traffic_and_hold_nothing_that_a_client_chose() {
     for (name, value) in [
         ("requests_total{verdict=\"block\"}", 2),
         ("requests_total{verdict=\"allow\"}", 1),
-        ("blocks_total{list=\"a \\\"quoted\\\" name\",verdict=\"block\"}", 1),
+        ("list_hits_total{list=\"a \\\"quoted\\\" name\",verdict=\"block\"}", 1),
         ("filter_maybes_total", 2),
         ("requests_without_index_read_total", 1),
         ("response_seconds_bucket{le=\"+Inf\"}", 3),

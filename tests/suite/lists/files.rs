@@ -186,3 +186,20 @@ fn a_large_list_is_built_once_whatever_happens_to_the_small_ones() {
     assert_eq!(large(), first);
     sandbox.assert_verdicts("", &["new.test", "host2.listed.test"], &["ads.test", "host1.listed.test"]);
 }
+
+#[test]
+fn a_compiled_index_serves_copies_of_its_lists_on_another_machine() {
+    let [baker, replica] = [(); 2].map(|()| Sandbox::new("", domains(500)));
+    baker.run("compile").success();
+    let name = baker.files("state/index", ".segment")[0]
+        .file_name()
+        .unwrap()
+        .to_str()
+        .map(|name| format!("state/index/{name}"))
+        .unwrap();
+    replica.write(&name, std::fs::read(baker.path(&name)).unwrap());
+    let written = || replica.path(&name).metadata().unwrap().modified().unwrap();
+    let before = written();
+    replica.assert_verdicts("", &["host499.listed.test"], &[]);
+    assert_eq!((written(), replica.files("state/index", ".segment").len()), (before, 1));
+}
