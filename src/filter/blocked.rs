@@ -28,7 +28,7 @@ pub struct Blocked {
     pub(super) lines: usize,
     pub(super) predicted_rate: f64,
     lanes: Lanes,
-    #[serde(skip, default = "Vectors::detect")]
+    #[serde(skip)]
     vectors: Option<Vectors>,
 }
 
@@ -38,7 +38,11 @@ impl Blocked {
             [Lanes::Eight, Lanes::Sixteen].map(|lanes| (lanes, bits_per_key_for(rate, |bits| predict(lanes, bits))));
         let (lanes, bits_per_key) = if eight.1 <= sixteen.1 { eight } else { sixteen };
         let (lines, predicted_rate) = (lines_for(keys, bits_per_key), predict(lanes, bits_per_key));
-        Self { lines, predicted_rate, lanes, vectors: Vectors::detect() }
+        Self { lines, predicted_rate, lanes, vectors: None }
+    }
+
+    pub(super) fn choose_instructions(&mut self) {
+        self.vectors = Vectors::available(self.lanes).next();
     }
 
     pub(super) fn insert_all(&self, bits: &mut Bits, hashes: &[u64]) {
@@ -53,7 +57,7 @@ impl Blocked {
     pub(super) fn may_contain(&self, bits: &Bits, hash: u64) -> bool {
         let line = &bits.lines()[scale(hash, bits.lines().len())];
         match self.vectors {
-            Some(vectors) => vectors.has_bits(line, self.lanes, hash as u32),
+            Some(vectors) => vectors.has_bits(line, hash as u32),
             None => has_bits(line, self.lanes, hash as u32),
         }
     }
@@ -80,6 +84,7 @@ fn mask(lanes: Lanes, hash: u32) -> Line {
 }
 
 /// The portable probe.
+#[inline(never)]
 fn has_bits(line: &Line, lanes: Lanes, hash: u32) -> bool {
     line.0.iter().zip(mask(lanes, hash).0).fold(0, |missing, (word, wanted)| missing | (wanted & !word)) == 0
 }
@@ -91,16 +96,16 @@ mod tests {
     /// An index built on one processor must mean the same on another.
     #[test]
     fn vector_and_portable_probes_look_at_the_same_bits() {
-        let Some(vectors) = Vectors::detect() else { return };
-        for (lanes, hash) in
-            [Lanes::Eight, Lanes::Sixteen].into_iter().cycle().zip((0..200).map(|n| remix(n, 1) as u32))
-        {
+        let probes = [Lanes::Eight, Lanes::Sixteen]
+            .into_iter()
+            .flat_map(|lanes| Vectors::available(lanes).map(move |vectors| (lanes, vectors)));
+        for ((lanes, vectors), hash) in probes.flat_map(|probe| (0..100).map(move |n| (probe, remix(n, 1) as u32))) {
             for cleared in 0..LINE_BITS {
                 let mut line = Line([u32::MAX; 16]);
                 line.0[cleared / 32] ^= 1 << (cleared % 32);
-                assert_eq!(vectors.has_bits(&line, lanes, hash), has_bits(&line, lanes, hash));
+                assert_eq!(vectors.has_bits(&line, hash), has_bits(&line, lanes, hash));
             }
-            assert!(vectors.has_bits(&mask(lanes, hash), lanes, hash));
+            assert!(vectors.has_bits(&mask(lanes, hash), hash));
         }
     }
 }

@@ -91,12 +91,19 @@ impl Filter {
             Layout::Classic(layout) => keys.for_each_batch(&mut |batch| layout.insert_all(&mut bits, batch))?,
             Layout::Balanced(layout) => layout.fill(&mut bits, keys)?,
         }
-        Ok(Self { layout, bits })
+        Ok(Self::new(layout, bits))
+    }
+
+    fn new(mut layout: Layout, bits: Bits) -> Self {
+        if let Layout::Blocked(layout) = &mut layout {
+            layout.choose_instructions();
+        }
+        Self { layout, bits }
     }
 
     /// `None` if the bits are not of the layout's size.
     pub fn from_parts(layout: Layout, bits: Bits) -> Option<Self> {
-        (layout.lines() == bits.lines().len() && layout.lines() > 0).then_some(Self { layout, bits })
+        (layout.lines() == bits.lines().len() && layout.lines() > 0).then(|| Self::new(layout, bits))
     }
 
     pub fn layout(&self) -> &Layout {
@@ -116,8 +123,8 @@ impl Filter {
     pub fn may_contain(&self, hash: u64) -> bool {
         match &self.layout {
             Layout::Blocked(layout) => layout.may_contain(&self.bits, hash),
-            Layout::Balanced(layout) => layout.probe(&self.bits, hash).is_maybe,
-            Layout::Classic(layout) => layout.may_contain(&self.bits, hash),
+            Layout::Balanced(layout) => out_of_line(|| layout.probe(&self.bits, hash).is_maybe),
+            Layout::Classic(layout) => out_of_line(|| layout.may_contain(&self.bits, hash)),
         }
     }
 
@@ -146,6 +153,12 @@ impl Filter {
         }
         (count.saturating_sub(AHEAD)..count).for_each(|turn| answer(self.may_contain(waiting[turn % AHEAD])));
     }
+}
+
+/// Keeps a caller's loop short, so that the processor sees more probes ahead and overlaps their misses.
+#[inline(never)]
+fn out_of_line(probe: impl FnOnce() -> bool) -> bool {
+    probe()
 }
 
 /// Derives an unrelated hash. This is SplitMix64's step, with `stream` choosing the increment.

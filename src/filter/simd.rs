@@ -10,20 +10,30 @@ mod imp {
     use crate::filter::bits::Line;
     use crate::filter::blocked::{Lanes, SALTS};
 
-    /// Proof that this processor has AVX2.
+    /// The best probe for some lanes that this processor can run.
     #[derive(Clone, Copy, Debug)]
-    pub struct Vectors(());
+    pub struct Vectors(unsafe fn(&Line, u32) -> bool);
 
     impl Vectors {
-        pub fn detect() -> Option<Self> {
-            is_x86_feature_detected!("avx2").then_some(Self(()))
+        /// The best first.
+        pub(in crate::filter) fn available(lanes: Lanes) -> impl Iterator<Item = Self> {
+            let widest = (lanes == Lanes::Sixteen && is_x86_feature_detected!("avx512f"))
+                .then_some(Self(has_sixteen_bits_at_once));
+            let wide = Self(if lanes == Lanes::Eight { has_eight_bits } else { has_sixteen_bits });
+            widest.into_iter().chain(is_x86_feature_detected!("avx2").then_some(wide))
         }
 
         #[inline]
-        pub(in crate::filter) fn has_bits(self, line: &Line, lanes: Lanes, hash: u32) -> bool {
-            // SAFETY: a `Vectors` exists only where AVX2 was detected.
-            unsafe { if lanes == Lanes::Eight { has_eight_bits(line, hash) } else { has_sixteen_bits(line, hash) } }
+        pub(in crate::filter) fn has_bits(self, line: &Line, hash: u32) -> bool {
+            // SAFETY: `available` gives out only probes whose instructions it has detected.
+            unsafe { self.0(line, hash) }
         }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    fn has_sixteen_bits_at_once(line: &Line, hash: u32) -> bool {
+        let bits = _mm512_srli_epi32(_mm512_mullo_epi32(_mm512_set1_epi32(hash as i32), bytemuck::cast(SALTS)), 27);
+        _mm512_testn_epi32_mask(bytemuck::cast(*line), _mm512_sllv_epi32(_mm512_set1_epi32(1), bits)) == 0
     }
 
     #[target_feature(enable = "avx2")]
@@ -66,11 +76,11 @@ mod imp {
     pub enum Vectors {}
 
     impl Vectors {
-        pub fn detect() -> Option<Self> {
-            None
+        pub(in crate::filter) fn available(_: Lanes) -> impl Iterator<Item = Self> {
+            std::iter::empty()
         }
 
-        pub(in crate::filter) fn has_bits(self, _: &Line, _: Lanes, _: u32) -> bool {
+        pub(in crate::filter) fn has_bits(self, _: &Line, _: u32) -> bool {
             match self {}
         }
     }
