@@ -158,6 +158,11 @@ fn entries(folder: &str, line: &str) -> Vec<String> {
             .take_while(is_name)
             .filter(|name| !name.starts_with("localhost") && *name != "0.0.0.0")
             .collect(),
+        // A closing dot leaves that end of the name open.
+        ("privoxy", [start]) if start.ends_with('.') && is_name(start) => {
+            let is_address = !start.contains(char::is_alphabetic);
+            return vec![format!("{}{}", start.trim_start_matches('.'), if is_address { "1" } else { "test" })];
+        }
         ("domains" | "tinyproxy" | "squid" | "wildcard" | "privoxy", [name]) => {
             Vec::from_iter(Some(name.trim_start_matches(['*', '.'])).filter(is_name))
         }
