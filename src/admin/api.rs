@@ -14,12 +14,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use super::{Admin, HEAD_TIMEOUT, access, answer, overview};
+use super::{Admin, HEAD_TIMEOUT, access, overview};
 use crate::canonical::{Host, Target};
 use crate::config::Action;
 use crate::lists::own;
 use crate::live::Live;
 use crate::policy::{Client, Pauses};
+use crate::proxy::own_response;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
@@ -52,7 +53,7 @@ struct Refresh {
 }
 
 pub(super) async fn respond(admin: &Admin, host: Host<'static>, request: Request<Incoming>) -> Response<Bytes> {
-    let reply = |status, value: Value| answer(status, "application/json", format!("{value}\n"));
+    let reply = |status, value: Value| own_response(status, "application/json", format!("{value}\n"));
     let refuse = |status, cause: &str| reply(status, json!({ "error": cause }));
     if access::is_cross_site(&request) {
         return refuse(StatusCode::FORBIDDEN, "requests from other sites are refused");

@@ -15,18 +15,19 @@ pub use api::{Paused, RuleChange, RuleChanged};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use crate::live::Live;
+use crate::proxy::{auto_config, own_response};
 
 const MOST_CONNECTIONS: usize = 128;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
-const SAFETY_HEADERS: [(&str, &str); 5] = [
+const SAFETY_HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -35,7 +36,6 @@ const SAFETY_HEADERS: [(&str, &str); 5] = [
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "no-referrer"),
     ("cross-origin-resource-policy", "same-origin"),
-    ("cache-control", "no-store"),
 ];
 
 struct Admin {
@@ -79,35 +79,30 @@ impl Admin {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         // Probes and scrapers come under any name. What they get says nothing about anyone's browsing.
         match (path, access::host_of(&request)) {
-            ("/healthz", _) if is_read => answer(ok, TEXT, "ok\n"),
+            ("/healthz", _) if is_read => own_response(ok, TEXT, "ok\n"),
             ("/readyz", _) if is_read => match self.live.why_not_ready() {
-                Some(cause) => answer(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause + "\n"),
-                None => answer(ok, TEXT, "ready\n"),
+                Some(cause) => own_response(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause + "\n"),
+                None => own_response(ok, TEXT, "ready\n"),
             },
-            ("/metrics", _) if is_read => answer(ok, crate::observe::metrics::CONTENT_TYPE, metrics::render(self.live)),
-            ("/proxy.pac", Some((host, _))) if is_read => crate::proxy::auto_config(&self.live.addresses, &host),
-            (_, None) => answer(StatusCode::BAD_REQUEST, TEXT, "the request has no valid Host\n"),
-            (_, Some((host, port))) if !access::is_own_name(self.live, &host, port) => answer(
+            ("/metrics", _) if is_read => {
+                own_response(ok, crate::observe::metrics::CONTENT_TYPE, metrics::render(self.live))
+            }
+            ("/proxy.pac", Some((host, _))) if is_read => auto_config(&self.live.addresses, &host),
+            (_, None) => own_response(StatusCode::BAD_REQUEST, TEXT, "the request has no valid Host\n"),
+            (_, Some((host, port))) if !access::is_own_name(self.live, &host, port) => own_response(
                 StatusCode::FORBIDDEN,
                 TEXT,
                 "to reach the dashboard by this name, add it to `hosts` in [admin]\n",
             ),
             (_, Some((host, _))) if path.starts_with("/api/") => api::respond(self, host, request).await,
-            _ if !is_read => answer(StatusCode::METHOD_NOT_ALLOWED, TEXT, "method not allowed\n"),
-            ("/", _) => answer(ok, "text/html; charset=utf-8", include_str!("dashboard/index.html")),
-            ("/dashboard.css", _) => answer(ok, "text/css", include_str!("dashboard/dashboard.css")),
-            ("/dashboard.js", _) => answer(ok, "text/javascript", include_str!("dashboard/dashboard.js")),
-            ("/parts.js", _) => answer(ok, "text/javascript", include_str!("dashboard/parts.js")),
-            ("/views.js", _) => answer(ok, "text/javascript", include_str!("dashboard/views.js")),
-            ("/icon.svg", _) => answer(ok, "image/svg+xml", include_str!("dashboard/icon.svg")),
-            _ => answer(StatusCode::NOT_FOUND, TEXT, "not found\n"),
+            _ if !is_read => own_response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "method not allowed\n"),
+            ("/", _) => own_response(ok, "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+            ("/dashboard.css", _) => own_response(ok, "text/css", include_str!("dashboard/dashboard.css")),
+            ("/dashboard.js", _) => own_response(ok, "text/javascript", include_str!("dashboard/dashboard.js")),
+            ("/parts.js", _) => own_response(ok, "text/javascript", include_str!("dashboard/parts.js")),
+            ("/views.js", _) => own_response(ok, "text/javascript", include_str!("dashboard/views.js")),
+            ("/icon.svg", _) => own_response(ok, "image/svg+xml", include_str!("dashboard/icon.svg")),
+            _ => own_response(StatusCode::NOT_FOUND, TEXT, "not found\n"),
         }
     }
-}
-
-fn answer(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

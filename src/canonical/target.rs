@@ -142,15 +142,17 @@ impl<'a> Target<'a> {
 
     /// The canonical host with the path and query as the client sent them, or `host:port` for a tunnel.
     pub fn as_sent(&self) -> String {
-        match &self.resource {
-            Some(resource) => {
-                let mut digits = itoa::Buffer::new();
-                let (colon, port) =
-                    if self.port == self.scheme.default_port() { ("", "") } else { (":", digits.format(self.port)) };
-                [self.scheme.as_str(), "://", self.host.as_str(), colon, port, resource].concat()
-            }
-            None => self.to_string(),
-        }
+        self.pieces_as_sent(&mut itoa::Buffer::new(), true).concat()
+    }
+
+    /// [`Self::as_sent`] with no allocation, and with or without the query.
+    #[inline]
+    pub fn pieces_as_sent<'s>(&'s self, digits: &'s mut itoa::Buffer, with_query: bool) -> [&'s str; 6] {
+        let is_port_implied = self.resource.is_some() && self.port == self.scheme.default_port();
+        let (colon, port) = if is_port_implied { ("", "") } else { (":", digits.format(self.port)) };
+        let Some(resource) = self.resource.as_deref() else { return ["", "", self.host.as_str(), colon, port, ""] };
+        let shown = if with_query { resource } else { resource.split_once('?').map_or(resource, |(path, _)| path) };
+        [self.scheme.as_str(), "://", self.host.as_str(), colon, port, shown]
     }
 
     /// The host, with the port unless that is the scheme's default.

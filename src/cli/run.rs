@@ -86,7 +86,9 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
     let (report, loaded) = oneshot::channel();
     std::thread::Builder::new().name("reloader".into()).spawn(move || {
         let outcome = reloader.load_first(&build_progress());
-        if (outcome.is_ok(), report.send(outcome)).0 {
+        let is_loaded = outcome.is_ok();
+        let _ = report.send(outcome);
+        if is_loaded {
             reloader.run(&request);
         }
     })?;

@@ -1,4 +1,4 @@
-//! Sorts lists into up to three segments by size, and builds those that are not already there.
+//! Sorts lists into a few segments by size, and builds those that are not already there.
 //! An edit then rebuilds only lists of its own size, and the cost of a lookup does not grow with their number.
 
 use std::cell::Cell;
@@ -246,19 +246,13 @@ impl Compiled {
     /// The first subscription that has no copy yet.
     pub fn awaited<'c>(&self, config: &'c Config) -> Option<&'c List> {
         let mut lists = config.lists.iter().zip(&self.lists);
-        lists
-            .find(|(list, loaded)| !loaded.exists && matches!(list.source, Source::Subscription(_)))
-            .map(|(list, _)| list)
+        lists.find(|(list, loaded)| !loaded.exists && list.subscription().is_some()).map(|(list, _)| list)
     }
 
     pub fn summaries(&self, config: &Config) -> Vec<Summary> {
         let mut summaries = Vec::new();
         for (at, (list, loaded)) in config.lists.iter().zip(&self.lists).enumerate() {
-            let status = if let Source::Subscription(subscription) = &list.source {
-                Some(Copy::of(config, subscription).status())
-            } else {
-                None
-            };
+            let status = list.subscription().map(|subscription| Copy::of(config, subscription).status());
             let awaited =
                 (status.is_some() && !loaded.exists).then(|| Summary::of(&list.name, list, &Report::default()));
             let fresh_at = status.as_ref().and_then(super::Status::confirmed).or(loaded.modified);

@@ -14,7 +14,7 @@ use super::lines::Limited;
 use super::read::read;
 use super::{Copy, Files, Status, has_collapsed};
 use crate::canonical::Host;
-use crate::config::{Config, Destination, Source, Subscription};
+use crate::config::{Config, Destination, Subscription};
 use crate::os::files::{Draft, Readers};
 use crate::rules::{Matcher, Reach};
 
@@ -167,10 +167,7 @@ fn receive(response: Response, draft: &Draft, progress: &dyn Fn(u64, Option<u64>
 
 /// Reads the file as each list that shares the subscription will.
 fn count_rules(config: &Config, subscription: &Subscription, path: &Path) -> Result<u64> {
-    let sharing = config
-        .lists
-        .iter()
-        .filter(|list| matches!(&list.source, Source::Subscription(own) if own.url == subscription.url));
+    let sharing = config.lists.iter().filter(|list| list.subscription().is_some_and(|own| own.url == subscription.url));
     let mut rules = 0;
     for list in sharing {
         read(list, &Files::at(path, &[])?, &|_| {}, |found| {

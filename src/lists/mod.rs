@@ -19,13 +19,13 @@ pub use read::{Place, locate};
 pub use report::{Report, Summary};
 pub use store::{Copy, Status};
 
-use crate::config::{Config, List, Source, Subscription};
+use crate::config::{Config, List, Subscription};
 
 /// Each subscription once, as the first list that has it wrote it.
 pub fn subscriptions(config: &Config) -> Vec<(&List, &Subscription)> {
     let mut found: Vec<(&List, &Subscription)> = Vec::new();
     for list in &config.lists {
-        if let Source::Subscription(subscription) = &list.source {
+        if let Some(subscription) = list.subscription() {
             match found.iter_mut().find(|(_, other)| other.url == subscription.url) {
                 Some(other) if subscription.refresh < other.1.refresh => *other = (list, subscription),
                 Some(_) => {}

@@ -99,16 +99,7 @@ impl Entry {
         set(&mut self.rule, record.denial.map(|denial| denial.rule.as_str()).as_slice());
         set(&mut self.error, &[record.error]);
         let Some(target) = record.target else { return self.url.clear() };
-        let mut digits = itoa::Buffer::new();
-        let is_port_implied = target.resource.is_some() && target.port == target.scheme.default_port();
-        let (colon, port) = if is_port_implied { ("", "") } else { (":", digits.format(target.port)) };
-        match target.resource.as_deref() {
-            Some(resource) => {
-                let shown = resource.split_once('?').filter(|_| !shows_queries).map_or(resource, |(path, _)| path);
-                set(&mut self.url, &[target.scheme.as_str(), "://", target.host.as_str(), colon, port, shown]);
-            }
-            None => set(&mut self.url, &[target.host.as_str(), colon, port]),
-        }
+        set(&mut self.url, &target.pieces_as_sent(&mut itoa::Buffer::new(), shows_queries));
     }
 
     pub(super) fn write_json(&self, line: &mut Vec<u8>) -> std::io::Result<()> {

@@ -52,7 +52,7 @@ impl Policy {
         verdict.or_else(|reason| exceptions.next().map(drop).ok_or(reason))
     }
 
-    pub fn is_own(&self, address: IpAddr, port: u16) -> bool {
+    fn is_own(&self, address: IpAddr, port: u16) -> bool {
         let is_local = || {
             address.is_loopback()
                 || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|interface| interface.ip() == address))

@@ -86,14 +86,13 @@ impl Failure {
         }
     }
 
-    /// Names the party at fault, where that is not the origin.
-    pub fn about(self, party: Option<&str>) -> Self {
-        party.map_or(self.clone(), |party| Self { cause: format!("{party}: {}", self.cause).into(), ..self })
+    pub fn at_parent(self) -> Self {
+        Self { cause: format!("the parent proxy: {}", self.cause).into(), ..self }
     }
 
     fn response(&self) -> Response<Bytes> {
         let body = format!("bloomgate: {}\n", self.cause);
-        let mut response = own_response(self.status, "text/plain; charset=utf-8", body.into());
+        let mut response = own_response(self.status, "text/plain; charset=utf-8", body);
         response.headers_mut().extend(proxy_status(self.kind, &[&self.cause]));
         response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
@@ -120,7 +119,7 @@ impl Refusal {
         let url = target.map(Target::as_sent).unwrap_or_default();
         let text = PageText { url: &url, list: denial.list(), rule: &denial.rule, why: &why_link(session, &url) };
         let page = session.worker.live.snapshot().equipment.block_page.render(&text);
-        let mut response = own_response(StatusCode::FORBIDDEN, "text/html; charset=utf-8", page.into());
+        let mut response = own_response(StatusCode::FORBIDDEN, "text/html; charset=utf-8", page);
         let kind = if denial.by == Decider::Guard { "destination_ip_prohibited" } else { "http_request_denied" };
         response.headers_mut().extend(proxy_status(kind, &[denial.list(), ": ", &denial.rule]));
         response.extensions_mut().insert(ReasonPhrase::from_static(b"Blocked by bloomgate"));
@@ -141,8 +140,8 @@ fn why_link(session: &Session, url: &str) -> String {
     link
 }
 
-fn own_response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Bytes> {
-    let mut response = Response::new(body);
+pub fn own_response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -187,5 +186,5 @@ pub fn auto_config(addresses: &Addresses, host: &Host) -> Response<Bytes> {
         "function FindProxyForURL(url, host) {{\n  if (host === \"localhost\"{dashboard}) return \"DIRECT\";\n  return \"PROXY {}\";\n}}\n",
         addresses.proxy_for(host)
     );
-    own_response(StatusCode::OK, "application/x-ns-proxy-autoconfig", script.into())
+    own_response(StatusCode::OK, "application/x-ns-proxy-autoconfig", script)
 }

@@ -55,8 +55,9 @@ impl Case {
             let turn = Box::pin(tokio::time::timeout(PASSWORD_QUEUE_WAIT, self.worker.proxy.password_checks.acquire()));
             let turn = turn.await.map_err(|_| Failure::overloaded("too many passwords are waiting to be checked"))?;
             let check = move || {
-                (equipment.users.recognise(&name, &password).or_else(|| equipment.users.verify(&name, &password)), turn)
-                    .0
+                // The turn lasts as long as the check, even if the client leaves.
+                let _turn = turn;
+                equipment.users.recognise(&name, &password).or_else(|| equipment.users.verify(&name, &password))
             };
             self.client.user =
                 Some(tokio::task::spawn_blocking(check).await.ok().flatten().ok_or_else(Failure::unauthenticated)?);

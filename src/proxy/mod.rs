@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-pub use answer::auto_config;
+pub use answer::{auto_config, own_response};
 use anyhow::Result;
 use listen::Admission;
 pub use listen::bind;

@@ -18,7 +18,7 @@ pub struct Activity {
     quiet: Duration,
     pub(super) is_write_blocked: bool,
     /// Bytes of the last request's body may still be on their way.
-    pub expects_body: bool,
+    pub(super) expects_body: bool,
     /// What has been read since the last request began.
     head: Vec<u8>,
     pub(super) hang_up: HangUp,

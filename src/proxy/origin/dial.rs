@@ -61,7 +61,8 @@ pub async fn dial(case: &mut Case, route: &Route<'_>, headers: &HeaderMap) -> Re
         let fresh = if answer.is_cached { resolve(worker, host).await.ok() } else { None };
         match fresh.filter(|fresh| fresh.addresses.iter().any(|address| !answer.addresses.contains(address))) {
             Some(fresh) => answer = Answer { is_cached: false, ..fresh },
-            None => return Err(Failure::of_dial(&error).about(parent.is_some().then_some("the parent proxy")).into()),
+            None if parent.is_some() => return Err(Failure::of_dial(&error).at_parent().into()),
+            None => return Err(Failure::of_dial(&error).into()),
         }
     };
     match parent {

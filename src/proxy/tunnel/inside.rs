@@ -34,7 +34,10 @@ impl Inside {
                 Layer::Tls { name: name.as_ref().unwrap_or(&passage.targets[0].host).clone(), offers_http2: false }
             }
             // Each request names its own host.
-            _ => (Layer::Plain, passage.targets.truncate(1)).0,
+            _ => {
+                passage.targets.truncate(1);
+                Layer::Plain
+            }
         };
         Box::new(Self { passage, layer, denial, spare: Mutex::default() })
     }

@@ -52,6 +52,7 @@ pub async fn open(
     let may_inspect = worker.live.snapshot().policy.may_inspect(target);
     let connected = async {
         let route = Route { pass: case.judge(target).await?, target, layer: &Layer::Plain };
+        let inspects = |policy: &Policy, inquiry: &mut Inquiry, target: &Target| policy.inspects(inquiry, target);
         if may_inspect && worker.pool.has_tls_to(&target.host, target.port) && case.ask(target, inspects).await? {
             return Ok(None);
         }
@@ -74,10 +75,6 @@ pub async fn open(
     );
     *session.handover.lock() = Some(Box::new(Handover::Tunnel { passage, origin, denial }));
     Ok(Response::new(Content::Own(Bytes::new())))
-}
-
-fn inspects(policy: &Policy, inquiry: &mut Inquiry, target: &Target) -> Result<bool, crate::index::Error> {
-    policy.inspects(inquiry, target)
 }
 
 pub async fn run(worker: &'static Worker, peer: Peer, ending: Box<Ending>) {
