@@ -115,3 +115,29 @@ impl Live {
         outcome.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_and_jitter_brings_a_refresh_forward() {
+        let url = "http://lists.test/".parse().unwrap();
+        let daily = Subscription { url, headers: Default::default(), refresh: Duration::from_secs(86_400) };
+        for (failures, has_copy, is_in_doubt, jitter, wait) in [
+            (0, true, false, 1.0, 86_400),
+            (0, true, false, 0.9, 77_760),
+            (1, true, false, 1.0, 10),
+            (3, true, false, 1.0, 40),
+            (99, true, false, 1.0, 3600),
+            (1, true, true, 1.0, 3600),
+            (99, false, false, 1.0, 30),
+        ] {
+            let is_due_after = |seconds| {
+                let last_try = Some(SystemTime::now() - Duration::from_secs(seconds));
+                Plan { last_try, failures, is_in_doubt, jitter, running: None }.is_due(&daily, has_copy)
+            };
+            assert!(!is_due_after(wait - 5) && is_due_after(wait + 1), "{failures} failures, {wait} s");
+        }
+    }
+}

@@ -85,3 +85,18 @@ impl Users {
         Some(found.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_needs_the_slow_hash_only_once() {
+        let folder = tempfile::tempdir().unwrap();
+        Users::set(&folder.path().join("users"), "ann", Some("right")).unwrap();
+        let users = Users::load(&folder.path().join("users")).unwrap();
+        assert_eq!((users.verify("ann", b"wrong"), users.recognise("ann", b"right")), (None, None));
+        assert!(users.verify("ann", b"right").is_some());
+        assert_eq!((users.recognise("ann", b"right"), users.recognise("ann", b"wrong")), (Some("ann".into()), None));
+    }
+}

@@ -73,3 +73,20 @@ impl Inspector {
 fn protocols(offers_http2: bool) -> Vec<Vec<u8>> {
     ["h2", "http/1.1", "http/1.0"][usize::from(!offers_http2)..].iter().map(|&name| name.into()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaves_are_used_again_and_their_number_is_bounded() {
+        let (folder, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        settings.state_dir = folder.path().into();
+        crate::tls::create_authority(&settings).unwrap();
+        let inspector = Inspector::load(&settings).unwrap();
+        let leaf = |n: usize| inspector.leaf(&Host::parse(&format!("site{n}.test")).unwrap().into_owned()).unwrap();
+        assert!(Arc::ptr_eq(&leaf(0), &leaf(0)));
+        (0..MOST_LEAVES + 10).for_each(|n| drop(leaf(n)));
+        assert!(inspector.leaves.lock().len() <= MOST_LEAVES);
+    }
+}

@@ -132,3 +132,11 @@ class Machine(Case):
         self.assertEqual(list(state.rglob(".draft*")), [])
         (state / "filler").unlink()
         sealed.wait_until(lambda: sealed.status("new.test") == 403)
+
+    def test_a_name_with_both_families_is_reached_on_whichever_answers(self) -> None:
+        self.set_hosts("::1 dual.test\n127.0.0.1 dual.test\n")
+        self.start()
+        for address, family in (("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)):
+            with socket.create_server((address, 8085), family=family) as server, sealed.tunnel("dual.test:8085"):
+                with server.accept()[0] as sock:
+                    self.assertEqual(sock.getsockname()[0], address)

@@ -203,3 +203,10 @@ fn a_compiled_index_serves_copies_of_its_lists_on_another_machine() {
     replica.assert_verdicts("", &["host499.listed.test"], &[]);
     assert_eq!((written(), replica.files("state/index", ".segment").len()), (before, 1));
 }
+
+#[test]
+fn a_regex_over_the_size_limit_is_skipped_with_that_reason() {
+    let sandbox =
+        Sandbox::new("", format!("[Adblock Plus]\n||ads.test^\n/{}/\n/(a{{900}}){{900}}/\n", "ab".repeat(5000)));
+    assert_has(&sandbox.run("lists").success(), &["skipped 2: regex is over the size limit"]);
+}

@@ -187,3 +187,10 @@ fn a_kill_during_an_update_leaves_the_whole_old_list_and_no_litter() {
         sandbox.assert_verdicts("", &["old.test"], &["new.test"]);
     }
 }
+
+#[test]
+fn a_silent_publisher_times_out() {
+    let silent = Origin::raw(|mut wire| wire.rest().map(drop));
+    let sandbox = Sandbox::new(&format!("[timeouts]\nstall = '300ms'\n[[list]]\nurl = '{}'", silent.url("/")), "");
+    sandbox.run("update").fails_with(&["did not answer in time"]);
+}

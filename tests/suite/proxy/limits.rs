@@ -96,3 +96,10 @@ fn an_idle_tunnel_holds_two_descriptors() {
     // A few spare pipes stay with the worker.
     assert!(proxy.descriptors() <= before + 2 * held.len() + 8);
 }
+
+#[test]
+fn the_size_of_a_head_is_a_setting() {
+    let proxy = Sandbox::new("[limits]\nhead_bytes = 9000", "ads.test").start();
+    let status = |size| proxy.wire().get("http://ads.test/", &format!("Big: {}\r\n", "x".repeat(size))).status();
+    assert_eq!([8000, 10_000].map(status), [403, 431]);
+}
