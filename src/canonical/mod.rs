@@ -5,7 +5,7 @@ mod path;
 mod target;
 
 pub use host::Host;
-pub use path::{Readings, canonical_resource, covers, pattern_readings, pieces};
+pub use path::{Readings, canonical_resource, covers, lossless_resource, pattern_readings, pieces};
 pub use target::{Scheme, Target, UrlParts, split_authority};
 
 /// Why some text is not a URL or host that a proxy can reach.

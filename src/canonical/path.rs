@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use arrayvec::ArrayVec;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// Both readings of a request's resource, in the client's letter case.
 pub struct Readings<'a> {
@@ -29,6 +30,15 @@ impl<'a> Readings<'a> {
 
 pub fn canonical_resource(resource: &str) -> Cow<'_, str> {
     if is_plain(resource) { Cow::Borrowed(resource) } else { Cow::Owned(read(resource, Depth::Fully)) }
+}
+
+/// Printable text with the same readings as `resource`: the canonical form, unless that would lose one.
+pub fn lossless_resource(resource: &str) -> Cow<'_, str> {
+    const UNPRINTABLE: &AsciiSet = &CONTROLS.add(b' ');
+    match Readings::of(resource) {
+        Readings { canonical, once_decoded: None } => canonical,
+        _ => utf8_percent_encode(resource, UNPRINTABLE).to_string().into(),
+    }
 }
 
 /// The distinct texts that a wildcard or regex rule is tried on, and how many of them, from the
@@ -90,7 +100,9 @@ fn is_plain(resource: &str) -> bool {
     let bytes = resource.as_bytes();
     bytes.first() == Some(&b'/')
         && !bytes.iter().zip(&bytes[1..]).fold(false, |odd, (&previous, &byte)| {
-            odd | needs_escape(byte) | (byte == b'\\') | ((previous == b'/') & ((byte == b'/') | (byte == b'.')))
+            let may_be_dot_segment = (previous == b'/') & ((byte == b'/') | (byte == b'.'));
+            let may_end_entity = (previous == b'p') & (byte == b';');
+            odd | needs_escape(byte) | (byte == b'\\') | may_be_dot_segment | may_end_entity
         })
 }
 
@@ -98,7 +110,7 @@ fn is_plain(resource: &str) -> bool {
 fn read(resource: &str, depth: Depth) -> String {
     let decode = |text: &str, separator: u8| match depth {
         Depth::Once => decode_once(text.as_bytes(), |byte| byte != separator),
-        Depth::Fully => decode_fully(text.as_bytes(), Some(separator)),
+        Depth::Fully => without_entities(decode_fully(text.as_bytes(), Some(separator))),
     };
     let (path, query) = resource.split_once('?').map_or((resource, None), |(path, query)| (path, Some(query)));
     let mut out = String::with_capacity(resource.len() + 1);
@@ -114,6 +126,21 @@ fn read(resource: &str, depth: Depth) -> String {
     if let Some(query) = query {
         out.push('?');
         escape_into(&mut out, &decode(query, b'&'), b'&');
+    }
+    out
+}
+
+/// Feeds that were scraped from HTML write `&amp;` for `&`, and so do some links.
+fn without_entities(text: Vec<u8>) -> Vec<u8> {
+    if !text.contains(&b';') {
+        return text;
+    }
+    let mut out = Vec::with_capacity(text.len());
+    for byte in text {
+        out.push(byte);
+        if out.ends_with(b"&amp;") {
+            out.truncate(out.len() - "amp;".len());
+        }
     }
     out
 }
@@ -193,6 +220,7 @@ mod tests {
             ("/a//../b", "/a/b", Some("/b")),
             ("/a/..\\b", "/b", Some("/a/..\\b")),
             ("/a%3fb?c%26d=%41//", "/a%3Fb?c%26d=A//", None),
+            ("/u?x=1&amp;amp;y=2", "/u?x=1&y=2", Some("/u?x=1&amp;amp;y=2")),
             ("/../ü x/.", "/%C3%BC%20x/", None),
         ] {
             let readings = Readings::of(input);

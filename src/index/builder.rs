@@ -11,7 +11,7 @@ use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Tag, Value
 use super::segment::{Summary, write_tail};
 use super::sorter::Sorter;
 use super::table::TableWriter;
-use crate::canonical::{Host, pieces};
+use crate::canonical::{Host, canonical_resource, pieces};
 use crate::filter::{Filter, Keys, Kind, Layout};
 use crate::rules::{Effect, Matcher, Pattern, Rule, Site};
 
@@ -67,7 +67,7 @@ impl Builder {
             &Value { tag: Tag { effect: Effect::Plain, withdraws: false, ..tag }, ..value },
         )?;
         let spelling = if site.match_case { path.as_bytes() } else { &[] };
-        self.push(&site.host, path.to_ascii_lowercase().as_bytes(), &Value { spelling, ..value })
+        self.push(&site.host, canonical_resource(path).to_ascii_lowercase().as_bytes(), &Value { spelling, ..value })
     }
 
     #[inline]

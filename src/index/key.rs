@@ -27,6 +27,13 @@ pub fn reverse(host: &Host, out: &mut Reversed) {
     let _ = out.try_extend_from_slice(name);
 }
 
+/// Undoes [`reverse`].
+pub fn unreverse(reversed: &str) -> Option<Host<'static>> {
+    let is_address = reversed.starts_with('[') || reversed.parse::<std::net::Ipv4Addr>().is_ok();
+    let name = if is_address { reversed.into() } else { reversed.rsplit('.').collect::<Vec<_>>().join(".") };
+    Host::parse(&name).ok().map(Host::into_owned)
+}
+
 pub const DEPTHS: usize = 32;
 
 /// The number of labels, capped. Addresses have depth 0.

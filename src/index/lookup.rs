@@ -1,5 +1,6 @@
 //! Finds every rule that matches a target: probe the filter, and read the table only on a "maybe".
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -117,6 +118,31 @@ impl Index {
         Ok(parts)
     }
 
+    /// Up to `limit` rules of the `wanted` parts that name `host` or a subdomain of it.
+    pub fn rules_under(
+        &self,
+        host: &Host,
+        wanted: impl Fn(usize) -> bool,
+        limit: usize,
+    ) -> Result<Vec<Match<'static>>, Error> {
+        let (mut found, mut first_part) = (Vec::new(), 0);
+        for segment in &self.segments {
+            let parts = first_part..first_part + usize::from(segment.parts);
+            first_part = parts.end;
+            if found.len() >= limit || !parts.clone().any(&wanted) {
+                continue;
+            }
+            segment.sites_under(Some(host), |part, rule| {
+                let part = parts.start + usize::from(part);
+                if wanted(part) {
+                    found.push(Match { part, rule: rule.into_owned() });
+                }
+                if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+        }
+        Ok(found)
+    }
+
     /// Hashes every suffix before any is probed, so that their cache misses overlap.
     #[inline]
     fn prepare(&self, host: &Host, Suffixes { reversed, all }: &mut Suffixes) {
@@ -216,7 +242,8 @@ impl<'a> Lookup<'a, '_> {
                                 Ok("") => {
                                     !value.tag.effect.is_exception() || covers(path, &reading.to_ascii_lowercase())
                                 }
-                                spelling => spelling.is_ok_and(|spelling| covers(spelling, reading)),
+                                Ok(spelling) => Readings::of(spelling).iter().any(|rule| covers(rule, reading)),
+                                Err(_) => false,
                             };
                             if readings.iter().all(holds_in) {
                                 this.accept(suffix, value, Some(path));

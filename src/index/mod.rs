@@ -9,6 +9,7 @@ mod nested;
 mod patterns;
 mod ranges;
 mod recent;
+mod scan;
 mod segment;
 mod sorter;
 mod table;

@@ -73,6 +73,10 @@ impl Patterns {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Pattern, Tag)> {
+        self.entries.iter().map(|entry| (&entry.pattern, entry.tag))
+    }
+
     /// Whether some patterns are tied to no host, so that every request must be shown to them.
     #[inline]
     pub fn has_floating(&self) -> bool {

@@ -21,6 +21,10 @@ impl Ranges {
         self.sorted.is_empty()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (IpNet, Tag)> {
+        self.sorted.iter().copied()
+    }
+
     pub fn containing(&self, address: IpAddr) -> impl Iterator<Item = (IpNet, Tag)> {
         let starting_before = self.sorted.partition_point(|(range, _)| range.addr() <= address);
         self.nesting

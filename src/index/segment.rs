@@ -18,7 +18,7 @@ use crate::filter::{Bits, Filter, Layout};
 use crate::rules::Pattern;
 
 /// Raise it when the file's layout, or the rules that some list's text gives, change.
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"bloomgat");
 
 /// The sizes of the four sections, the checksum of the last three, the version and the magic number.
@@ -46,7 +46,6 @@ pub struct Segment {
     pub(super) has_addresses: bool,
     notes: Vec<u8>,
     size: u64,
-    identity: u64,
     is_damaged: AtomicBool,
 }
 
@@ -83,7 +82,6 @@ impl Segment {
             parts: summary.parts,
             notes: summary.notes,
             size,
-            identity,
             is_damaged: AtomicBool::new(false),
         })
     }
@@ -93,8 +91,12 @@ impl Segment {
         &self.notes
     }
 
-    pub fn identity(&self) -> u64 {
-        self.identity
+    pub fn parts(&self) -> usize {
+        self.parts.into()
+    }
+
+    pub fn file(&self) -> &File {
+        self.table.file()
     }
 
     /// Whether a read has failed since the file was opened.

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
@@ -140,6 +141,41 @@ impl Table {
         Ok(())
     }
 
+    /// Visits, in order, each record whose key starts with `prefix`.
+    pub fn scan(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>,
+    ) -> Result<(), Error> {
+        let (start, _) = self.locate(prefix).ok_or(MALFORMED)?;
+        let signpost = &self.signposts[self.signposts.partition_point(|signpost| signpost.offset <= start) - 1];
+        let (mut entries, mut end) = (&self.directory[signpost.entry..], signpost.offset);
+        let (mut block, mut key) = (Vec::new(), Vec::new());
+        while let Some((_, length)) = take_entry(&mut entries) {
+            let offset = end;
+            end += length as u64;
+            if offset < start {
+                continue;
+            }
+            block.resize(length, 0);
+            self.file.read_exact_at(&mut block, offset)?;
+            let (mut records, mut value) = (self.verified(&block, offset)?, &[][..]);
+            while !records.is_empty() {
+                let (shared, suffix) = take_record(&mut records, &mut value).ok_or(MALFORMED)?;
+                key.truncate(shared);
+                key.extend_from_slice(suffix);
+                if *key >= *prefix && (!key.starts_with(prefix) || visit(&key, value)?.is_break()) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     fn read(&self, key: &[u8], wait: Wait, visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
         let (offset, length) = self.locate(key).ok_or(MALFORMED)?;
         let (mut small, mut large) = ([0; BLOCK_BYTES + 160], Vec::new());
@@ -152,10 +188,14 @@ impl Table {
             Wait::Forbidden if read_cached(&self.file, block, offset)? => {}
             Wait::Forbidden => return Err(Error::WouldWait),
         }
+        find(self.verified(block, offset)?, key, visit).ok_or(MALFORMED)
+    }
+
+    /// A block's records, if they agree with its checksum.
+    #[inline]
+    fn verified<'b>(&self, block: &'b [u8], offset: u64) -> Result<&'b [u8], Error> {
         match block.split_last_chunk() {
-            Some((records, stored)) if *stored == checksum(records, self.salt, offset) => {
-                scan(records, key, visit).ok_or(MALFORMED)
-            }
+            Some((records, stored)) if *stored == checksum(records, self.salt, offset) => Ok(records),
             _ => Err(Error::Damaged("a block fails its checksum")),
         }
     }
@@ -180,14 +220,10 @@ impl Table {
 }
 
 /// Never rebuilds a key: it is enough to know how much of `key` the previous record matched.
-fn scan(mut records: &[u8], key: &[u8], mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
+fn find(mut records: &[u8], key: &[u8], mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
     let (mut matched, mut value) = (0, &[][..]);
     while !records.is_empty() {
-        let (shared, header) = (take_number(&mut records)?, take_number(&mut records)?);
-        let suffix = records.split_off(..header >> 1)?;
-        if header & 1 == 1 {
-            value = take_bytes(&mut records)?;
-        }
+        let (shared, suffix) = take_record(&mut records, &mut value)?;
         match shared.cmp(&matched) {
             Ordering::Greater => continue,
             Ordering::Less => break,
@@ -202,6 +238,18 @@ fn scan(mut records: &[u8], key: &[u8], mut visit: impl FnMut(&[u8]) -> Option<(
         }
     }
     Some(())
+}
+
+/// How much of the key is as before, and the rest of it. `value` changes only if the record has its own.
+#[inline]
+fn take_record<'b>(records: &mut &'b [u8], value: &mut &'b [u8]) -> Option<(usize, &'b [u8])> {
+    let shared = take_number(records)?;
+    let header = take_number(records)?;
+    let suffix = records.split_off(..header >> 1)?;
+    if header & 1 == 1 {
+        *value = take_bytes(records)?;
+    }
+    Some((shared, suffix))
 }
 
 #[inline]
@@ -285,7 +333,7 @@ mod tests {
             let bytes: Vec<u8> = (0..random.usize(..24))
                 .map(|_| if random.u8(..8) == 0 { random.u8(..) } else { random.u8(..5) })
                 .collect();
-            scanned += usize::from(scan(&bytes, &[1, 2], |_| Some(())).is_some());
+            scanned += usize::from(find(&bytes, &[1, 2], |_| Some(())).is_some());
         }
         assert!((1..20_000).contains(&scanned));
         assert!(Table::new(tempfile::tempfile().unwrap(), 0, vec![0, 9], 8).is_err());

@@ -1,11 +1,12 @@
 use std::fs::File;
+use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::*;
-use crate::canonical::Target;
+use crate::canonical::{Host, Target};
 use crate::filter::Kind;
-use crate::rules::{Options, Parser};
+use crate::rules::{Options, Parser, Rule};
 
 fn build(lines: impl Iterator<Item = String>) -> File {
     let mut builder = Builder::new(&std::env::temp_dir());
@@ -77,4 +78,28 @@ fn clean_requests_stay_off_the_disk_even_on_a_busy_host() {
     let reading = (0..5000).flat_map(clean).filter(|url| look_up(&index, url).unwrap().1.maybes > 0).count();
     assert!(reading < 100, "{reading} of 10,000 read the table");
     assert_eq!(look_up(&index, "http://code.test/user7/repo907/raw/main/x.exe?dl").unwrap().0, 1);
+}
+
+#[test]
+fn a_segment_built_from_anothers_rules_is_the_same_file() {
+    let others = ["192.0.2.0/24", "192.0.2.7:81", "2001:db8::1", "||a*.glob.test^", "files.test/a/b!", "=1.2.3.test"];
+    let file = build((0..3000).map(|n| format!("host{n}.test")).chain(others.map(String::from)));
+    let mut builder = Builder::new(&std::env::temp_dir());
+    let add = |part, rule: Rule| builder.add(part, rule).map(ControlFlow::Continue).unwrap();
+    open(&file).unwrap().segments()[0].rules(add).unwrap();
+    let copy = tempfile::tempfile().unwrap();
+    builder.finish(&copy, 7, (Kind::Blocked, 0.001), (1, Vec::new()), &|_| {}).unwrap();
+    let [original, copy] = [file, copy].map(|file| {
+        let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+        file.read_exact_at(&mut bytes, 0).map(|()| bytes).unwrap()
+    });
+    assert!(original == copy);
+}
+
+#[test]
+fn the_rules_under_a_host_are_found_among_its_neighbours() {
+    let near = ["hub.test/a", "=www.hub.test", "hub-x.test", "hubx.test", "test"].map(String::from);
+    let index = open(&build((0..3000).map(|n| format!("h{n}.test")).chain(near))).unwrap();
+    let found = index.rules_under(&Host::parse("hub.test").unwrap(), |_| true, 9).unwrap();
+    assert_eq!(found.iter().map(|found| found.rule.to_string()).collect::<Vec<_>>(), ["=www.hub.test", "hub.test/a"]);
 }

@@ -1,6 +1,7 @@
 //! A line of any list format becomes a [`Rule`], or a [`Skip`] that says why it cannot. No I/O.
 
 mod detect;
+mod extent;
 mod formats;
 mod glob;
 mod parser;

@@ -9,7 +9,7 @@ use super::formats::rpz::Rpz;
 use super::formats::unbound::{self, Unbound};
 use super::formats::{adblock, dnsmasq, hosts, plain, regex};
 use super::{Effect, Emit, Format, Matcher, Pattern, Reach, Rule, Skip, Subject, Syntax, Unreadable};
-use crate::canonical::Host;
+use crate::canonical::{Host, canonical_resource};
 
 /// The settings that change what a list's text means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -208,7 +208,7 @@ fn adapt(mut rule: Rule<'_>, allows: bool, subdomains: Option<bool>) -> Result<R
             adjust(&site.host, &mut site.reach, site.path.is_some());
             site.match_case = allows && site.path.is_some();
             if let Some(path) = site.path.as_mut().filter(|_| !allows) {
-                path.to_mut().make_ascii_lowercase();
+                *path = canonical_resource(path).to_ascii_lowercase().into();
             }
         }
         Matcher::Pattern(pattern) => {

@@ -28,7 +28,7 @@ pub struct Site<'a> {
     pub host: Host<'a>,
     pub reach: Reach,
     pub port: Option<u16>,
-    /// A canonical path and query. Lower case, unless `match_case`.
+    /// A canonical path and query, in lower case. With `match_case`, it keeps its case and both its readings.
     pub path: Option<Cow<'a, str>>,
     pub match_case: bool,
 }
@@ -108,6 +108,18 @@ impl<'a> Rule<'a> {
 
     pub fn with_effect(self, effect: Effect) -> Self {
         Self { effect, ..self }
+    }
+
+    pub fn into_owned(self) -> Rule<'static> {
+        let matcher = match self.matcher {
+            Matcher::Site(site) => {
+                let path = site.path.map(|path| path.into_owned().into());
+                Matcher::Site(Site { host: site.host.into_owned(), path, ..site })
+            }
+            Matcher::Range(range) => Matcher::Range(range),
+            Matcher::Pattern(pattern) => Matcher::Pattern(Cow::Owned(pattern.into_owned())),
+        };
+        Rule { matcher, effect: self.effect, withdraws: self.withdraws }
     }
 
     /// Whether it depends on the path, which a tunnel hides.

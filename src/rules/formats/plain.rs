@@ -1,12 +1,11 @@
 //! Domains, wildcards, URLs, addresses and ranges, one to a line.
 
-use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
 
 use super::Format;
-use crate::canonical::{Host, Scheme, UrlParts, canonical_resource};
+use crate::canonical::{Host, Scheme, UrlParts, canonical_resource, lossless_resource};
 use crate::rules::{Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
 
 /// Reads a line. `reach` is what a name with no marker covers. Returns the shape that it had.
@@ -86,20 +85,19 @@ pub fn url_rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
     }
     let reach = marker.unwrap_or(if parts.host.is_bare_word() { Reach::Exact } else { reach });
     let port = parts.port.filter(|&port| Some(port) != scheme.map(Scheme::default_port));
-    // Feeds that were scraped from HTML write `&amp;`.
-    let resource = parts.resource().replace("&amp;", "&");
-    let resource = resource.strip_suffix('*').filter(|rest| rest.ends_with('/')).unwrap_or(&resource);
+    let resource = parts.resource();
+    let resource = resource.strip_suffix('*').filter(|rest| rest.ends_with('/')).unwrap_or(resource);
     let path = canonical_resource(resource);
     if path == "/" && parts.has_fragment() {
         return Err(Skip::Fragment);
     }
     // In a full URL from a feed, a star is usually just a character.
-    if path.contains('*') && (scheme.is_none() || path.ends_with('*')) {
+    if resource.contains('*') && (scheme.is_none() || resource.ends_with('*')) {
         let port = port.map_or(String::new(), |port| format!(":{port}"));
         let glob = format!("{port}{path}{}", if path.ends_with('*') { "" } else { "^*" });
         return Ok(Rule::pattern(Pattern::glob(Subject::AfterHost, &glob, entry).tied_to(parts.host, reach)));
     }
-    let path = (path != "/").then(|| Cow::Owned(path.into_owned()));
+    let path = (path != "/").then(|| lossless_resource(resource));
     Ok(Rule::new(Matcher::Site(Site { port, path, ..Site::new(parts.host, reach) })))
 }
 
