@@ -17,17 +17,17 @@ fn policy(folder: &Path, lists: &[PathBuf]) -> Policy {
     let mut config = Config::load(&Request { lists, ..Request::default() }).unwrap();
     config.settings.state_dir = folder.into();
     config.lists.retain(|list| !list.name.starts_with("my-"));
-    let compiled = bloomgate::lists::compile(&config, None, &[], &|_| {}).unwrap();
-    Policy::new(config, compiled, Vec::new(), Default::default())
+    let compiled = bloomgate::lists::compile(&config, None, &|_| {}).unwrap();
+    Policy::new(config.into(), compiled, Vec::new(), Default::default())
 }
 
 /// Whether it is blocked, and how the filter answered. Paths are judged on https too, as the crate's are.
 #[inline]
 fn judge(policy: &Policy, url: &str) -> (bool, Counts) {
-    let mut inquiry = policy.inquire(&Client::new([127, 0, 0, 1].into(), None), Wait::Allowed);
+    let mut context = policy.context(&Client::new([127, 0, 0, 1].into(), None), Wait::Allowed);
     let is_blocked = Target::parse(url)
-        .is_ok_and(|target| matches!(policy.decide(&mut inquiry, &target).unwrap(), Decision::Deny(_)));
-    (is_blocked, inquiry.counts)
+        .is_ok_and(|target| matches!(policy.decide(&mut context, &target).unwrap(), Decision::Deny(_)));
+    (is_blocked, context.counts)
 }
 
 fn blocked(policy: &Policy, urls: &[&str]) -> usize {

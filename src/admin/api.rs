@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -12,31 +12,15 @@ use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Request, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::runtime::Handle;
 
-use super::{Admin, HEAD_TIMEOUT, access, overview};
+use super::{Admin, HEAD_TIMEOUT, access, overview, rules};
 use crate::canonical::{Host, Target};
-use crate::config::Action;
-use crate::lists::own;
-use crate::live::Live;
-use crate::policy::{Client, Pauses};
+use crate::lists::Shrinkage;
+use crate::live::{Cause, Live, NotInForce};
+use crate::policy::{Client, PauseScope, Pauses};
 use crate::proxy::own_response;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RuleChange {
-    pub action: Action,
-    pub rule: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct RuleChanged {
-    /// As stored.
-    pub rule: String,
-    pub caveat: Option<String>,
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,12 +28,32 @@ pub struct Paused {
     #[serde(with = "humantime_serde")]
     pub duration: Duration,
     pub client: Option<IpAddr>,
+    pub group: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Refresh {
     list: Option<String>,
+    /// Takes a download that has shrunk.
+    #[serde(default)]
+    confirm: bool,
+}
+
+/// The call would do something doubtful. The same call with `"confirm": true` goes ahead.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NeedsConfirmation(pub String);
+
+impl Paused {
+    pub fn scope(&self) -> Result<PauseScope> {
+        Ok(match (self.client, &self.group) {
+            (None, None) => PauseScope::Everyone,
+            (Some(client), None) => PauseScope::Client(client.to_canonical()),
+            (None, Some(group)) => PauseScope::Group(group.clone()),
+            (Some(_), Some(_)) => bail!("a pause is for a client or for a group, and not for both"),
+        })
+    }
 }
 
 pub(super) async fn respond(admin: &Admin, host: Host<'static>, request: Request<Incoming>) -> Response<Bytes> {
@@ -74,6 +78,9 @@ pub(super) async fn respond(admin: &Admin, host: Host<'static>, request: Request
     match tokio::task::spawn_blocking(move || call.run(head.method.as_str(), head.uri.path())).await {
         Ok(Ok(Some(value))) => reply(StatusCode::OK, value),
         Ok(Ok(None)) => refuse(StatusCode::NOT_FOUND, "there is no such call"),
+        Ok(Err(error)) if error.is::<NeedsConfirmation>() => {
+            reply(StatusCode::CONFLICT, json!({ "error": error.to_string(), "needs_confirmation": true }))
+        }
         Ok(Err(error)) => refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
         Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
     }
@@ -102,22 +109,12 @@ impl Call {
                 ))
             }
             ("GET", "/api/why") => self.why()?,
-            ("GET", "/api/rules") => {
-                let config = &live.snapshot().policy.config;
-                json!({ "allow": own::rules(config, Action::Allow)?, "block": own::rules(config, Action::Block)? })
-            }
-            ("POST" | "DELETE", "/api/rules") => json!(self.change_rule(method == "POST")?),
-            ("POST", "/api/pause") => {
-                let Paused { duration, client } = self.body()?;
-                ensure!(duration <= Pauses::LONGEST, "a pause lasts at most 24 hours");
-                live.pause(client, duration);
-                overview::pauses(live)
-            }
-            ("POST", "/api/reload") => Handle::current().block_on(live.reload()).map(|()| overview::lists(live))?,
-            ("POST", "/api/refresh") => {
-                live.refresh(self.body::<Refresh>()?.list.as_deref())?;
-                Handle::current().block_on(live.catch_up()).map(|()| overview::lists(live))?
-            }
+            ("GET", "/api/status") => overview::status(live),
+            ("GET", "/api/rules") => rules::list(live)?,
+            ("POST" | "DELETE", "/api/rules") => json!(rules::change(live, &self.body()?, method == "POST")?),
+            ("POST", "/api/pause") => self.pause()?,
+            ("POST", "/api/reload") => live.reload().map(|()| overview::lists(live))?,
+            ("POST", "/api/refresh") => self.refresh()?,
             _ => return Ok(None),
         }))
     }
@@ -129,16 +126,31 @@ impl Call {
             self.parameter("client")?.unwrap_or([127, 0, 0, 1].into()),
             self.parameter::<String>("user")?.map(Into::into),
         );
-        let snapshot = self.live.snapshot();
-        snapshot.why_incomplete().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
-        Ok(json!(snapshot.policy.explain(&client, &target)?))
+        ensure!(self.live.status().has_started, "the lists are being loaded");
+        let explained = self.live.snapshot().policy.explain(&client, None, &target);
+        Ok(json!(explained.map_err(|error| anyhow!(self.live.describe(&error)))?))
     }
 
-    fn change_rule(&self, adds: bool) -> Result<RuleChanged> {
-        let RuleChange { action, rule } = self.body()?;
-        let rule = own::change(&self.live.snapshot().policy.config, action, &rule, adds)?;
-        Handle::current().block_on(self.live.catch_up()).context("the change is saved, but not in force")?;
-        Ok(RuleChanged { caveat: self.live.snapshot().policy.caveat(action, &rule).filter(|_| adds), rule })
+    fn pause(&self) -> Result<Value> {
+        let paused: Paused = self.body()?;
+        ensure!(paused.duration <= Pauses::MAX_LENGTH, "a pause lasts at most 24 hours");
+        if let Some(group) = paused.group.as_ref().filter(|_| !paused.duration.is_zero()) {
+            self.live.snapshot().policy.config.group(group)?;
+        }
+        self.live.pause(&paused.scope()?, paused.duration);
+        Ok(overview::pauses(self.live))
+    }
+
+    fn refresh(&self) -> Result<Value> {
+        let Refresh { list, confirm } = self.body()?;
+        let shrinkage = if confirm { Shrinkage::AcceptIfRepeated } else { Shrinkage::Refuse };
+        let Err(error) = self.live.refresh(list.as_deref(), shrinkage) else { return Ok(overview::lists(self.live)) };
+        match error.downcast_ref() {
+            Some(NotInForce(holds)) if holds.iter().all(|hold| hold.cause == Cause::DownloadShrank) => {
+                bail!(NeedsConfirmation(error.to_string()))
+            }
+            _ => Err(error),
+        }
     }
 
     fn parameter<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {

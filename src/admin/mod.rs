@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod metrics;
 mod overview;
+mod rules;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -11,13 +12,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Token;
-pub use api::{Paused, RuleChange, RuleChanged};
+pub use api::{NeedsConfirmation, Paused};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::HeaderValue;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use overview::ProxyStatus;
+pub use rules::{RuleChange, RuleDetails};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 

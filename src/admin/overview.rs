@@ -2,17 +2,29 @@
 
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::canonical::Host;
-use crate::live::Live;
+use crate::live::{Hold, ListRow, Live};
 use crate::observe::Outcome;
+use crate::policy::{Pause, PauseScope};
 
 const TOP: usize = 10;
+
+/// What `bloomgate lists` asks a running proxy.
+#[derive(Serialize, Deserialize)]
+pub struct ProxyStatus {
+    /// The file that it reads, if any.
+    pub config: Option<String>,
+    pub held_back: Vec<Hold>,
+    pub lists: Vec<ListRow>,
+}
 
 pub(super) fn overview(live: &Live, host: &Host) -> Value {
     let (snapshot, tally) = (live.snapshot(), live.observer.tally());
     let (settings, compiled) = (snapshot.settings(), &snapshot.policy.compiled);
+    let status = live.status();
     let (hosts, clients) = live.observer.most_blocked();
     let mut lists: Vec<_> = tally
         .hits
@@ -32,9 +44,11 @@ pub(super) fn overview(live: &Live, host: &Host) -> Value {
         "started": seconds(live.observer.started),
         "proxy": live.addresses.proxy_for(host),
         "not_ready": live.why_not_ready(),
-        "reload_error": *live.reload_error.lock(),
+        "reload_error": status.refusal().map(Hold::to_string),
+        "held_back": status.holds.iter().filter(|hold| !hold.cause.is_routine()).map(Hold::to_string).collect::<Vec<_>>(),
+        "groups": settings.groups.iter().map(|group| json!({ "name": group.name, "is_closed": group.is_closed() })).collect::<Vec<_>>(),
         "enforce": settings.enforce,
-        "inspects": snapshot.equipment.inspector.is_some(),
+        "inspects": snapshot.resources.inspector.is_some(),
         "keeps_history": settings.admin.history > 0,
         "pauses": pauses(live),
         "requests": tally.requests.iter().sum::<u64>(),
@@ -56,21 +70,37 @@ pub(super) fn overview(live: &Live, host: &Host) -> Value {
 }
 
 pub(super) fn pauses(live: &Live) -> Value {
-    let seconds_left =
-        |until: SystemTime| until.duration_since(SystemTime::now()).unwrap_or_default().as_secs_f64().round() as u64;
-    live.pauses
-        .current()
-        .iter()
-        .map(|pause| json!({ "client": pause.client, "seconds_left": seconds_left(pause.until) }))
-        .collect()
+    let describe = |pause: Pause| {
+        let (client, group) = match &pause.scope {
+            PauseScope::Everyone => (None, None),
+            PauseScope::Client(client) => (Some(client), None),
+            PauseScope::Group(group) => (None, Some(group)),
+        };
+        json!({ "client": client, "group": group, "seconds_left": pause.time_left().as_secs_f64().round() as u64 })
+    };
+    live.pauses.current().into_iter().map(describe).collect()
 }
 
 pub(super) fn lists(live: &Live) -> Value {
-    let (policy, tally) = (&live.snapshot().policy, live.observer.tally());
-    let with_hits = |summary: crate::lists::Summary| {
-        let mut row = json!(summary);
-        row["hits"] = tally.hits.get(&summary.name).map_or(0, |counts| counts.iter().sum()).into();
+    let tally = live.observer.tally();
+    let with_hits = |row: ListRow| {
+        let hits = tally.hits.get(&row.summary.name).filter(|_| !row.is_waiting);
+        let mut row = json!(row);
+        row["hits"] = hits.map_or(0, |counts| counts.iter().sum()).into();
         row
     };
-    policy.compiled.summaries(&policy.config).into_iter().map(with_hits).collect()
+    live.status().rows().into_iter().map(with_hits).collect()
+}
+
+pub(super) fn status(live: &Live) -> Value {
+    // Whatever this fails on is in the status.
+    if live.status().has_started {
+        let _ = live.poll();
+    }
+    let status = live.status();
+    json!(ProxyStatus {
+        config: live.snapshot().policy.config.origin.absolute(),
+        held_back: status.holds.clone(),
+        lists: status.rows()
+    })
 }

@@ -1,6 +1,7 @@
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::net::IpAddr;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use serde_json::json;
@@ -8,12 +9,12 @@ use serde_json::json;
 use super::input::{MAX_LINE_BYTES, answer_lines};
 use super::judge::Judge;
 use super::terminal::{count, note};
-use super::{Sources, index};
+use super::{Sources, advice};
 use crate::canonical::Target;
 use crate::config::InspectMode;
-use crate::index::{Error, Wait};
+use crate::index::Wait;
 use crate::observe::printable;
-use crate::policy::{Client, Decision, Denial, Explanation, Policy};
+use crate::policy::{Client, Decision, Denial, Error, Explanation, Policy};
 
 /// Each hint costs a second lookup, and a few make the point.
 const MOST_HINTS: u32 = 5;
@@ -28,6 +29,9 @@ pub struct Check {
     /// Judge for this proxy user
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Judge as of this time, such as 2027-03-01T21:30Z. With no zone it is local time, and 21:30 is today's
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<SystemTime>,
     /// Show the canonical form, the filter's answer, and every matching rule with its file and line
     #[arg(long)]
     why: bool,
@@ -60,13 +64,11 @@ impl Check {
             note(format_args!(
                 "client: {}{user}, group: {}",
                 self.client,
-                policy.inquire(&client, Wait::Allowed).group().map_or("none", |name| name)
+                policy.context(&client, Wait::Allowed).group().map_or("none", |name| name)
             ));
         }
         if self.why {
-            index::advice(&policy.config, &policy.compiled)
-                .iter()
-                .for_each(|advice| note(format_args!("note: {advice}")));
+            advice::lines(&policy.config, &policy.compiled.summaries(&policy.config)).iter().for_each(note);
         }
         let (urls, hints_left) =
             (std::mem::take(&mut self.urls), if policy.compiled.path_rules() > 0 { MOST_HINTS } else { 0 });
@@ -100,18 +102,18 @@ impl Checker {
             Ok(target) => target,
             Err(reason) => return self.invalid(input, &reason.to_string(), out),
         };
-        let (client, wants_hint) = (&self.client, self.hints_left > 0);
-        let (decision, hidden) = self.judge.ask(|policy| verdict(policy, client, &target, wants_hint))?;
+        let (client, time, wants_hint) = (&self.client, self.options.at, self.hints_left > 0);
+        let (decision, hidden) = self.judge.ask(|policy| verdict(policy, client, time, &target, wants_hint))?;
         let (denial, waived) = match decision {
             Decision::Deny(denial) => (Some(denial), None),
             Decision::Pass(pass) => (None, pass.waived),
         };
         self.is_all_allowed &= denial.is_none();
         let explanation =
-            self.options.why.then(|| self.judge.ask(|policy| policy.explain(client, &target))).transpose()?;
+            self.options.why.then(|| self.judge.ask(|policy| policy.explain(client, time, &target))).transpose()?;
         if self.options.json {
             let (list, rule) = denial.as_ref().or(waived.as_ref()).map(|denial| (denial.list(), &denial.rule)).unzip();
-            let group = self.judge.policy.inquire(client, Wait::Allowed).group().map(|name| name.to_string());
+            let group = self.judge.policy.context(client, Wait::Allowed).group().map(|name| name.to_string());
             let verdict = if denial.is_some() { "block" } else { "allow" };
             let brief =
                 || json!({ "verdict": verdict, "list": list, "rule": rule, "group": group, "user": self.options.user });
@@ -128,7 +130,7 @@ impl Checker {
         if let Some(denial) = hidden {
             self.hints_left -= 1;
             let remedy = if self.judge.policy.config.settings.inspect.mode == InspectMode::Off {
-                index::HOW_TO_INSPECT
+                advice::HOW_TO_INSPECT
             } else {
                 "(this host is not inspected)"
             };
@@ -156,20 +158,29 @@ impl Checker {
 fn verdict(
     policy: &Policy,
     client: &Client,
+    time: Option<SystemTime>,
     target: &Target,
     wants_hint: bool,
 ) -> Result<(Decision, Option<Denial>), Error> {
-    let mut inquiry = policy.inquire(client, Wait::Allowed);
-    let seen = policy.as_seen(&inquiry, target.clone())?;
-    let decision = policy.decide(&mut inquiry, &seen)?;
+    let mut context = policy.context(client, Wait::Allowed).at(time);
+    let (decision, is_path_seen) = policy.decide_url(&mut context, target)?;
     if wants_hint
-        && seen.resource.is_none() != target.resource.is_none()
-        && matches!(decision, Decision::Pass(_))
-        && let Decision::Deny(denial) = policy.decide(&mut inquiry, target)?
+        && !is_path_seen
+        && target.resource.is_some()
+        && !decision.is_denial()
+        && let Decision::Deny(denial) = policy.decide(&mut context, target)?
     {
         return Ok((decision, Some(denial)));
     }
     Ok((decision, None))
+}
+
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let zone = jiff::tz::TimeZone::system();
+    let today = |time| zone.to_datetime(jiff::Timestamp::now()).date().to_datetime(time);
+    let local = || zone.to_timestamp(text.parse().or_else(|_| text.parse().map(today))?);
+    let time = text.parse().or_else(|_| local()).and_then(SystemTime::try_from);
+    time.map_err(|_| "expected a time such as 2027-03-01T21:30Z, \"2027-03-01 21:30\" or 21:30")
 }
 
 #[inline]

@@ -1,41 +1,63 @@
 //! `validate`, `compile` and `update`, and the loading that other commands share with them.
 
 use std::io::{Write, stdout};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 
 use super::terminal::{self, count, note};
-use crate::config::{Config, InspectMode, List, Subscription};
-use crate::lists::{self, Compiled, Refreshed, subscriptions};
-use crate::live::Equipment;
+use super::{Sources, advice};
+use crate::config::{Config, List, Subscription};
+use crate::lists::{self, CachedDownload, Compiled, Refreshed, Shrinkage, subscriptions};
+use crate::live::{Resources, load_users};
+use crate::observe::printable;
 
-pub fn validate(config: &Config) -> Result<()> {
-    let equipment = Equipment::load(&config.settings)?;
-    let compiled = build(config, None)?;
-    advice(config, &compiled).iter().for_each(|advice| note(format_args!("note: {advice}")));
-    for user in
-        config.settings.groups.iter().flat_map(|group| &group.users).filter(|user| !equipment.users.contains(user))
-    {
-        note(format_args!(
-            "note: a group names the user \"{user}\", who has no password yet; see `bloomgate user add`"
-        ));
+#[derive(clap::Args)]
+pub struct Validate {
+    #[command(flatten)]
+    sources: Sources,
+    /// Also fail on warnings, such as a skipped line in an allow list
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Validate {
+    pub fn run(self) -> Result<()> {
+        let config = self.sources.load()?;
+        config.secrets.require_all()?;
+        Resources::load(&config.settings)?;
+        let users = load_users(&config.settings)?;
+        let compiled = build(&config, None)?;
+        let lists = compiled.summaries(&config);
+        let mut warnings = advice::warnings(&config, &lists);
+        for user in config.settings.groups.iter().flat_map(|group| &group.users).filter(|user| !users.contains(user)) {
+            warnings
+                .push(format!("a group names the user \"{user}\", who has no password yet; see `bloomgate user add`"));
+        }
+        for group in compiled.parts.iter().filter_map(|part| part.scope.group.as_ref()) {
+            warnings
+                .extend(config.group(group).err().map(|unknown| format!("some own rules do nothing, since {unknown}")));
+        }
+        for list in compiled.missing(&config) {
+            let name = &list.name;
+            warnings.push(format!(
+                "list \"{name}\" has not been downloaded, so it was not checked; see `bloomgate update`"
+            ));
+        }
+        advice::notes(&config, &lists).iter().for_each(|text| note(format_args!("note: {}", printable(text))));
+        warnings.iter().for_each(|text| note(format_args!("warning: {}", printable(text))));
+        let shadowed = config.shadowed_groups();
+        ensure!(shadowed.is_empty(), "{}", shadowed.join("; "));
+        ensure!(!self.strict || warnings.is_empty(), "--strict fails on {}", count(warnings.len() as u64, "warning"));
+        Ok(writeln!(stdout(), "valid: {}", count(compiled.rules(), "rule"))?)
     }
-    if let Some(list) = compiled.awaited(config) {
-        note(format_args!(
-            "note: list \"{}\" has not been downloaded, so it was not checked; see `bloomgate update`",
-            list.name
-        ));
-    }
-    let shadowed = config.shadowed_groups();
-    ensure!(shadowed.is_empty(), "{}", shadowed.join("; "));
-    Ok(writeln!(stdout(), "valid: {}", count(compiled.rules(), "rule"))?)
 }
 
 pub fn compile(config: &Config) -> Result<()> {
     let compiled = load(config)?;
     let folder = config.settings.state_dir.display();
-    ensure!(compiled.is_stored(), "cannot write the index to {folder}");
+    ensure!(compiled.is_stored(config), "cannot write the index to {folder}");
     let (disk, memory) = (HumanBytes(compiled.index.size_on_disk()), HumanBytes(compiled.index.filter_bytes()));
     Ok(writeln!(
         stdout(),
@@ -49,7 +71,15 @@ pub fn update(config: &Config) -> Result<()> {
     for (list, subscription) in &all {
         match download(config, list, subscription) {
             Ok(Refreshed::Unchanged) => writeln!(stdout(), "{}: unchanged", list.name)?,
-            Ok(Refreshed::Updated { rules }) => writeln!(stdout(), "{}: {}", list.name, count(rules, "rule"))?,
+            Ok(Refreshed::Updated { rules, shrank_from }) => {
+                writeln!(stdout(), "{}: {}", list.name, count(rules, "rule"))?;
+                if let Some(before) = shrank_from {
+                    note(format_args!(
+                        "note: list \"{}\" had {before} rules; a second `update` confirms that it shrank",
+                        list.name
+                    ));
+                }
+            }
             Err(error) => {
                 failures += 1;
                 note(format_args!("error: {error:#}"));
@@ -73,11 +103,17 @@ pub fn load(config: &Config) -> Result<Compiled> {
 /// Tries them all, and returns the first failure.
 pub fn download_missing(config: &Config) -> Result<()> {
     let missing = lists::without_copy(config);
-    missing.map(|(list, subscription)| download(config, list, subscription).map(drop)).fold(Ok(()), Result::and)
+    let fetch = |(list, subscription): (&List, &Subscription)| {
+        let status = CachedDownload::of(config, subscription).status();
+        let may_ask = status.retry_after().is_none_or(|time| time <= SystemTime::now());
+        ensure!(may_ask, "list \"{}\" has no copy yet: {}", list.name, status.last_error.unwrap_or_default());
+        download(config, list, subscription).map(drop)
+    };
+    missing.map(fetch).fold(Ok(()), Result::and)
 }
 
 pub fn build(config: &Config, previous: Option<&Compiled>) -> Result<Compiled> {
-    lists::compile(config, previous, &[], &terminal::build_progress()).inspect(|compiled| compiled.keep(config))
+    lists::compile(config, previous, &terminal::build_progress()).inspect(|compiled| compiled.keep(config))
 }
 
 fn download(config: &Config, list: &List, subscription: &Subscription) -> Result<Refreshed> {
@@ -86,34 +122,6 @@ fn download(config: &Config, list: &List, subscription: &Subscription) -> Result
         expected.into_iter().for_each(|length| bar.set_length(length));
         bar.set_position(received);
     };
-    lists::download(config, subscription, &progress)
-        .with_context(|| format!("cannot download list \"{}\" ({subscription})", list.name))
-}
-
-/// What is allowed, but is unlikely to be what the operator expects.
-pub fn advice(config: &Config, compiled: &Compiled) -> Vec<String> {
-    let only_exceptions =
-        compiled.parts.iter().filter(|part| part.report.rules > 0 && part.report.rules == part.report.exceptions);
-    let mut advice: Vec<_> = only_exceptions
-        .map(|part| {
-            format!(
-                "list \"{}\" holds only exceptions, which lift nothing outside it; did you mean action = \"allow\"?",
-                part.name
-            )
-        })
-        .collect();
-    match (compiled.path_rules(), config.settings.inspect.mode) {
-        (0, _) => {}
-        (rules, InspectMode::Off) => advice.push(format!("{} {HOW_TO_INSPECT}", needing_inspection(rules))),
-        (rules, InspectMode::Listed) => {
-            advice.push(format!("{}, which is on for their hosts", needing_inspection(rules)))
-        }
-    }
-    advice
-}
-
-pub const HOW_TO_INSPECT: &str = "(to turn it on: `bloomgate ca init`, then mode = \"listed\" in [inspect])";
-
-pub fn needing_inspection(rules: u64) -> String {
-    format!("{} inspection to hold on HTTPS", count(rules, "rule") + if rules == 1 { " needs" } else { " need" })
+    let (outcome, _) = lists::download(config, subscription, Shrinkage::AcceptIfRepeated, &progress);
+    outcome.with_context(|| format!("cannot download list \"{}\" ({subscription})", list.name))
 }

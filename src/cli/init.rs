@@ -67,7 +67,7 @@ Trust it on each client:
   Windows          certutil -addstore Root ca.pem
   Android, iOS     open ca.pem on the device, and install it as a trusted CA
 
-Then set mode = \"listed\" in [inspect], and reload."
+Then set mode = \"listed\" in [inspect]."
         )?)
     }
 }

@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use super::index;
 use crate::config::Config;
-use crate::index::Error;
-use crate::policy::Policy;
+use crate::policy::{Error, Policy};
 
 pub struct Judge {
     pub policy: Policy,
@@ -17,7 +16,10 @@ pub struct Judge {
 impl Judge {
     pub fn load(config: Config, own_addresses: Vec<SocketAddr>) -> Result<Self> {
         let compiled = index::load(&config)?;
-        Ok(Self { policy: Policy::new(config, compiled, own_addresses.clone(), Default::default()), own_addresses })
+        Ok(Self {
+            policy: Policy::new(config.into(), compiled, own_addresses.clone(), Default::default()),
+            own_addresses,
+        })
     }
 
     /// Rebuilds a damaged index, and asks again.
@@ -26,7 +28,8 @@ impl Judge {
         for _ in 0..self.policy.compiled.index.segments().len() {
             match question(&self.policy) {
                 Ok(answer) => return Ok(answer),
-                Err(error) => self.repair(&error)?,
+                Err(error @ Error::Index(_)) => self.repair(&error)?,
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(question(&self.policy)?)

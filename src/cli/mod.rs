@@ -1,5 +1,7 @@
 //! The command line: a file for each command, or for a few that belong together.
 
+mod admin_client;
+mod advice;
 mod check;
 mod draft;
 mod index;
@@ -7,6 +9,7 @@ mod init;
 mod input;
 mod judge;
 mod lists;
+mod own_rule;
 mod remote;
 mod run;
 mod squid_helper;
@@ -43,24 +46,26 @@ enum Command {
     Run(run::Run),
     /// Judge URLs or hosts without contacting them. Exits 1 if any is blocked or invalid
     Check(check::Check),
-    /// Show each list's format, rules, skipped lines and age
+    /// Show each list's format, rules, skipped lines and age, and anything that a running proxy holds back
     Lists(lists::Lists),
     /// Show the lists that `preset:NAME` can name, with their licences
     Presets,
     /// Check the config and the files that it names
-    Validate(Sources),
+    Validate(index::Validate),
     /// Build the index ahead of time, so that a start is instant
     Compile(Sources),
     /// Download the subscriptions now
     Update(Sources),
     /// Ask a running proxy whether it is ready
     Health(ConfigFile),
+    /// Make a running proxy re-read its config and lists, and wait until they are in force
+    Reload(ConfigFile),
     /// Show a running proxy's latest blocks
     Recent(remote::Recent),
     /// Add a rule that lets a host or URL through
-    Allow(remote::OwnRule),
+    Allow(own_rule::OwnRule),
     /// Add a rule that blocks a host or URL
-    Block(remote::OwnRule),
+    Block(own_rule::OwnRule),
     /// Stop a running proxy's blocking for a while
     Pause(remote::Pause),
     /// Print a link that signs in to the dashboard
@@ -73,7 +78,7 @@ enum Command {
     /// Manage proxy users
     #[command(subcommand)]
     User(user::User),
-    /// Turn the access log of a trial run into an allow list
+    /// Turn the access log of a trial run into an allow list for each group
     DraftAllowList(draft::Draft),
     /// Answer Squid as its url_rewrite or external_acl helper
     SquidHelper(squid_helper::SquidHelper),
@@ -145,10 +150,11 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Lists(lists) => lists.run(),
             Self::Presets => lists::presets(),
-            Self::Validate(sources) => index::validate(&sources.load()?),
+            Self::Validate(validate) => validate.run(),
             Self::Compile(sources) => index::compile(&sources.load()?),
             Self::Update(sources) => index::update(&sources.load()?),
             Self::Health(file) => remote::health(&file.load()?),
+            Self::Reload(file) => remote::reload(&file.load()?),
             Self::Recent(recent) => recent.run(),
             Self::Allow(rule) => rule.run(Action::Allow),
             Self::Block(rule) => rule.run(Action::Block),

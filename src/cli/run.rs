@@ -8,10 +8,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::terminal::build_progress;
-use super::{Sources, index, lists};
+use super::{Sources, advice, lists};
 use crate::admin::{self, Token};
-use crate::config::{Config, ListenAddress, Origin, Request};
-use crate::live::{Addresses, Live};
+use crate::config::{ListenAddress, Origin, Request};
+use crate::live::{Addresses, ConfigReader, Live, Role};
 use crate::observe::{Sink, printable};
 use crate::proxy::{self, Proxy};
 
@@ -53,7 +53,9 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
     // First of all, because process 1 ignores a signal that has no handler.
     let (mut hang_up, mut stop) =
         (signal(SignalKind::hangup())?, Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]));
-    let config = Config::load(&request)?;
+    let mut reader = ConfigReader::new(request, Role::Proxy);
+    let configured = reader.read_first()?;
+    let config = configured.config.clone();
     let wanted: Vec<_> = config.settings.listen.iter().map(|listen| listen.0).collect();
     let listeners: Vec<_> = wanted
         .iter()
@@ -69,7 +71,7 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
     let workers = std::num::NonZero::new(config.settings.workers)
         .or(std::thread::available_parallelism().ok())
         .map_or(1, usize::from);
-    let (live, mut reloader) = Live::new(config, addresses, workers)?;
+    let (live, starter) = Live::new(reader, configured, addresses, workers)?;
     if let Some(listener) = admin_listener {
         let token = Token::read_or_create(live.snapshot().settings()).or_else(|error| {
             tracing::warn!("nobody can sign in to the dashboard: {error:#}");
@@ -79,17 +81,19 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
     }
     tokio::spawn(async move {
         while hang_up.recv().await.is_some() {
-            drop(live.reload());
+            live.begin_reload();
         }
     });
 
     let (report, loaded) = oneshot::channel();
-    std::thread::Builder::new().name("reloader".into()).spawn(move || {
-        let outcome = reloader.load_first(&build_progress());
-        let is_loaded = outcome.is_ok();
-        let _ = report.send(outcome);
-        if is_loaded {
-            reloader.run(&request);
+    std::thread::Builder::new().name("updater".into()).spawn(move || {
+        let started = starter.load(&build_progress());
+        match started {
+            Ok(updater) => {
+                let _ = report.send(Ok(()));
+                updater.run();
+            }
+            Err(error) => drop(report.send(Err(error))),
         }
     })?;
     tokio::select! {
@@ -141,9 +145,13 @@ fn greeting(live: &Live) -> String {
         .map(|address| format!("bloomgate {} is listening on {address}", env!("CARGO_PKG_VERSION")))
         .collect();
     lines.push(format!("config: {}", config.origin));
-    lines.extend(compiled.summaries(config).iter().map(|list| format!("list {}", lists::headline(list))));
-    let mut notes = [index::advice(config, compiled), config.shadowed_groups()].concat();
-    notes.extend(compiled.awaited(config).map(|_| "requests get 503 until every list has been downloaded once".into()));
+    let summaries = compiled.summaries(config);
+    lines.extend(summaries.iter().map(|list| format!("list {}", lists::headline(list))));
+    lines.extend(advice::lines(config, &summaries));
+    let mut notes = config.shadowed_groups();
+    for list in compiled.missing(config).filter(|list| config.enforces(list)) {
+        notes.push(format!("requests that list \"{}\" could decide get 503 until it has been downloaded", list.name));
+    }
     notes.extend((!config.settings.enforce).then(|| "enforce = false, so blocks are only logged".into()));
     if config.origin == Origin::Demo {
         notes.push(

@@ -28,7 +28,7 @@ impl User {
         let existed = Users::set(&path, name, password.as_deref())?;
         ensure!(existed || password.is_some(), "{} has no user \"{name}\"", path.display());
         let verb = password.map_or("removed", |_| if existed { "changed" } else { "added" });
-        Ok(writeln!(stdout(), "{verb} {name} in {}; send a running proxy SIGHUP to apply it", path.display())?)
+        Ok(writeln!(stdout(), "{verb} {name} in {}; a running proxy picks that up in two seconds", path.display())?)
     }
 }
 

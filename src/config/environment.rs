@@ -1,12 +1,14 @@
 //! `BLOOMGATE_LOG_ACCESS=all` sets `access` in `[log]`, and likewise for every key outside a list or group.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use toml::{Table, Value};
 
 use super::Settings;
 
+const PREFIX: &str = "BLOOMGATE_";
+
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(format!("BLOOMGATE_{name}")).ok().filter(|value| !value.trim().is_empty())
+    std::env::var(format!("{PREFIX}{name}")).ok().filter(|value| !value.trim().is_empty())
 }
 
 /// Lists are separated by commas or line breaks.
@@ -15,9 +17,12 @@ pub fn items(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn apply(settings: &mut Settings) -> Result<()> {
+    let mut known = ["CONFIG", "LISTS", "ALLOW_LISTS", "PORTABLE"].map(String::from).to_vec();
     macro_rules! overridable {
         ($($($key:ident).+),* $(,)?) => {$(
-            if let Some(read) = read(&[$(stringify!($key)),+])? {
+            let key = [$(stringify!($key)),+];
+            known.push(name_of(&key));
+            if let Some(read) = read(&key)? {
                 settings.$($key).+ = read.$($key).+;
             }
         )*};
@@ -35,13 +40,44 @@ pub fn apply(settings: &mut Settings) -> Result<()> {
         timeouts.resolve, timeouts.connect, timeouts.head, timeouts.stall, timeouts.tunnel_idle,
         shutdown.delay, shutdown.drain,
     }
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if let Some(meant) = likely_meant(&name, &known) {
+            bail!("the variable {name} is not a setting; did you mean {PREFIX}{meant}?");
+        }
+    }
     Ok(())
+}
+
+fn name_of(key: &[&str]) -> String {
+    key.join("_").to_uppercase()
+}
+
+/// The real variable that `name` is a slip away from. Ignoring it could leave everything allowed.
+fn likely_meant<'k>(name: &str, known: &'k [String]) -> Option<&'k String> {
+    let upper_case = name.to_uppercase();
+    let rest = upper_case.strip_prefix(PREFIX)?;
+    if is_injected(rest) || (name == upper_case && known.iter().any(|known| known == rest)) {
+        return None;
+    }
+    let distance = |known: &&String| strsim::damerau_levenshtein(known, rest);
+    let lacks_section =
+        |known: &&String| rest.contains('_') && known.split_once('_').is_some_and(|(_, key)| key == rest);
+    known.iter().min_by_key(distance).filter(|known| distance(known) <= 2).or_else(|| known.iter().find(lacks_section))
+}
+
+/// What Kubernetes and Docker's links set for a service or a container whose name starts with `bloomgate`.
+fn is_injected(rest: &str) -> bool {
+    let words: Vec<_> = rest.split('_').collect();
+    let has_numbered_port = words.windows(2).any(|pair| pair[0] == "PORT" && pair[1].parse::<u16>().is_ok());
+    let is_service_address = words.last() == Some(&"PORT") && rest != "GUARD_ALLOW_PORT";
+    has_numbered_port || is_service_address || words.contains(&"SERVICE") || words.contains(&"ENV")
 }
 
 /// Settings in which only this key is set, checked exactly as the file is. A variable has no
 /// quotes or brackets to show its type, so each reading is tried in turn.
 fn read(key: &[&str]) -> Result<Option<Settings>> {
-    let name = key.join("_").to_uppercase();
+    let name = name_of(key);
     let Some(text) = variable(&name) else { return Ok(None) };
     let typed = |text: &str| text.parse().unwrap_or_else(|_| Value::from(text));
     let with = |value: Value| {

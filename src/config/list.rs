@@ -10,6 +10,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::secret::{Secret, Secrets};
 use super::values::one_or_many;
 use super::{Schedule, presets};
 use crate::rules::{Format, Options};
@@ -42,13 +43,15 @@ pub struct List {
     pub options: Options,
     pub categories: Vec<String>,
     pub schedule: Option<Schedule>,
+    /// False for a list on trial, whose blocks are only logged.
+    pub enforce: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     Path(PathBuf),
     Subscription(Subscription),
-    /// The file that `bloomgate allow` or `block` writes. It need not exist, and applies to every group.
+    /// The file that `bloomgate allow` or `block` writes. It need not exist.
     Own(PathBuf),
     Starter,
 }
@@ -57,12 +60,18 @@ pub enum Source {
 pub struct Subscription {
     pub url: Url,
     pub headers: HeaderMap,
-    pub refresh: Duration,
+    /// `None` leaves it to the list's own `Expires` line.
+    pub refresh: Option<Duration>,
+    /// The variable or file that the URL came from, which is shown in its place.
+    secret_place: Option<String>,
 }
 
 /// Feeds put keys in the userinfo, the query or a folder of the path, so none of those is shown.
 impl fmt::Display for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(place) = &self.secret_place {
+            return write!(f, "the URL in {place}");
+        }
         let file = file_name(&self.url);
         let elision = if self.url.path().len() > file.len() + 1 { "/..." } else { "" };
         write!(f, "{}{elision}/{file}", self.url.origin().ascii_serialization())
@@ -99,9 +108,10 @@ fn file_name(url: &Url) -> &str {
 pub(super) struct ListTable {
     name: Option<String>,
     path: Option<PathBuf>,
-    url: Option<String>,
+    url: Option<Secret>,
     preset: Option<String>,
     action: Action,
+    enforce: Option<bool>,
     format: Format,
     column: Option<toml::Value>,
     subdomains: Option<bool>,
@@ -109,7 +119,7 @@ pub(super) struct ListTable {
     categories: Vec<String>,
     #[serde(with = "humantime_serde")]
     refresh: Option<Duration>,
-    headers: BTreeMap<String, String>,
+    headers: BTreeMap<String, Secret>,
     #[serde(deserialize_with = "one_or_many")]
     days: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
@@ -126,13 +136,17 @@ impl ListTable {
         let table = Self { action, categories, ..Self::default() };
         match source.strip_prefix("preset:") {
             Some(preset) => Self { preset: Some(preset.into()), ..table },
-            None if source.contains("://") => Self { url: Some(source.into()), ..table },
+            None if source.contains("://") => Self { url: Some(Secret::Text(source.into())), ..table },
             None => Self { path: Some(source.into()), ..table },
         }
     }
 
     /// `taken` holds the earlier lists, whose names this one must not have.
-    pub fn resolve(self, locate: impl Fn(&Path) -> PathBuf, taken: &[List]) -> Result<List> {
+    pub fn resolve(self, locate: &dyn Fn(&Path) -> PathBuf, secrets: &mut Secrets, taken: &[List]) -> Result<List> {
+        ensure!(
+            self.enforce != Some(false) || self.action != Action::Allow,
+            "`enforce = false` is for a list that blocks; to try an allow list, set it at the top or in a group"
+        );
         let (source, default_name) = match (&self.path, &self.url, &self.preset) {
             (Some(path), None, None) => {
                 ensure!(
@@ -143,13 +157,13 @@ impl ListTable {
                 (Source::Path(locate(path)), stem(&path.file_name().unwrap_or_default().to_string_lossy()))
             }
             (None, Some(url), None) => {
-                let subscription = self.subscription(url)?;
-                let file = Some(file_name(&subscription.url)).filter(|file| !file.is_empty());
-                let name = file.map_or_else(|| subscription.url.host_str().unwrap_or_default().into(), stem);
+                let subscription = self.subscription(url, locate, secrets)?;
+                let name = subscription.default_name();
                 (Source::Subscription(subscription), name)
             }
             (None, None, Some(name)) => {
-                (Source::Subscription(self.subscription(presets::find(name)?.url)?), name.clone())
+                let url = Secret::Text(presets::find(name)?.url.into());
+                (Source::Subscription(self.subscription(&url, locate, secrets)?), name.clone())
             }
             _ => bail!("a list needs exactly one of `path`, `url` and `preset`"),
         };
@@ -179,19 +193,56 @@ impl ListTable {
             },
             categories: self.categories,
             schedule: Schedule::parse(&self.days, &self.hours, self.time_zone.as_deref())?,
+            enforce: self.enforce.unwrap_or(true),
         })
     }
 
-    fn subscription(&self, url: &str) -> Result<Subscription> {
-        let url = Url::parse(url).context("the list's URL is not valid")?;
-        ensure!(matches!(url.scheme(), "http" | "https"), "a list's URL must start with http:// or https://");
-        let refresh = self.refresh.unwrap_or(Duration::from_secs(24 * 3600));
-        ensure!((1..=366 * 24 * 3600).contains(&refresh.as_secs()), "`refresh` must be from 1s to 1 year");
-        let header = |(name, value): (&String, &String)| {
+    fn subscription(
+        &self,
+        url: &Secret,
+        locate: &dyn Fn(&Path) -> PathBuf,
+        secrets: &mut Secrets,
+    ) -> Result<Subscription> {
+        let secret = url.clone().located(locate);
+        let url = parse_url(secrets.reveal(&secret, "`url`").as_deref().unwrap_or(URL_OF_MISSING_SECRET))?;
+        let is_sensible = |refresh: Duration| (1..=366 * 24 * 3600).contains(&refresh.as_secs());
+        ensure!(self.refresh.is_none_or(is_sensible), "`refresh` must be from 1s to 1 year");
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let setting = format!("the header \"{name}\"");
+            let value = secrets.reveal(&value.clone().located(locate), &setting).unwrap_or_default();
             let pair = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            pair.with_context(|| format!("the header \"{name}\" is not valid"))
-        };
-        Ok(Subscription { url, refresh, headers: self.headers.iter().map(header).collect::<Result<_>>()? })
+            let (name, value) = pair.with_context(|| format!("{setting} is not valid"))?;
+            headers.append(name, value);
+        }
+        Ok(Subscription { url, headers, refresh: self.refresh, secret_place: secret.place() })
+    }
+}
+
+/// Never fetched, since a download needs every secret.
+const URL_OF_MISSING_SECRET: &str = "http://secret.invalid/";
+
+fn parse_url(text: &str) -> Result<Url> {
+    const ESCAPES: &str = "in a user name or password, write # as %23, / as %2F, ? as %3F and \\ as %5C";
+    // Otherwise the user name is taken for the host, and is sent the rest of the password.
+    let before_host = text.rsplit_once('@').map_or("", |(before, _)| before);
+    ensure!(!before_host.contains(['#', '\\']), "the list's URL is ambiguous; {ESCAPES}");
+    let url = match Url::parse(text) {
+        Ok(url) => url,
+        Err(error) if before_host.is_empty() => bail!("the list's URL is not valid: {error}"),
+        Err(error) => bail!("the list's URL is not valid: {error}; {ESCAPES}"),
+    };
+    ensure!(matches!(url.scheme(), "http" | "https"), "a list's URL must start with http:// or https://");
+    Ok(url)
+}
+
+impl Subscription {
+    fn default_name(&self) -> String {
+        match (&self.secret_place, file_name(&self.url)) {
+            (Some(place), _) => stem(place.rsplit(['/', '$']).next().unwrap_or(place)).to_lowercase(),
+            (None, "") => self.url.host_str().unwrap_or_default().into(),
+            (None, file) => stem(file),
+        }
     }
 }
 
@@ -205,7 +256,7 @@ impl List {
 
     pub fn built_in(name: &str, source: Source, action: Action) -> Self {
         let options = Options { format: Format::Mixed, allows: action == Action::Allow, ..Options::default() };
-        Self { name: name.into(), source, action, options, categories: Vec::new(), schedule: None }
+        Self { name: name.into(), source, action, options, categories: Vec::new(), schedule: None, enforce: true }
     }
 }
 

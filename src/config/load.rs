@@ -5,11 +5,10 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ipnet::IpNet;
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::list::ListTable;
-use super::{Action, List, ListenAddress, Settings, Source, environment};
+use super::{Action, InspectMode, List, ListenAddress, Secrets, Settings, Source, environment};
 
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const MAX_LISTS: usize = 4096;
@@ -22,6 +21,14 @@ pub struct Request {
     pub listen: Vec<ListenAddress>,
 }
 
+impl Request {
+    /// The config file to read, if any.
+    pub fn file(&self) -> Option<PathBuf> {
+        let named = self.config.clone().or_else(|| environment::variable("CONFIG").map(PathBuf::from));
+        if named.is_none() && self.lists.is_empty() { find_file() } else { named }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     File(PathBuf),
@@ -29,6 +36,14 @@ pub enum Origin {
     Defaults,
     /// There was nothing to go on, so the starter list serves.
     Demo,
+}
+
+impl Origin {
+    /// The file's path, as another process would know it.
+    pub fn absolute(&self) -> Option<String> {
+        let Self::File(path) = self else { return None };
+        Some(std::path::absolute(path).ok()?.display().to_string())
+    }
 }
 
 impl fmt::Display for Origin {
@@ -46,17 +61,28 @@ pub struct Config {
     pub origin: Origin,
     pub settings: Settings,
     pub lists: Vec<List>,
+    pub secrets: Secrets,
+    /// A hash of the file's text, by which a reload tells whether it has changed.
+    pub digest: u64,
 }
 
 impl Config {
     pub fn load(request: &Request) -> Result<Self> {
-        let named = request.config.clone().or_else(|| environment::variable("CONFIG").map(PathBuf::from));
-        let file = named.or_else(|| request.lists.is_empty().then(find_file).flatten());
-        let mut config = match file {
+        let mut config = match request.file() {
             Some(path) => Self::read(&path)?,
-            None => Self { origin: Origin::Defaults, settings: Settings::default(), lists: Vec::new() },
+            None => Self {
+                origin: Origin::Defaults,
+                settings: Settings::default(),
+                lists: Vec::new(),
+                secrets: Secrets::default(),
+                digest: 0,
+            },
         };
         environment::apply(&mut config.settings)?;
+        let upstream = &mut config.settings.upstream;
+        if let Some(text) = upstream.proxy.as_ref().and_then(|proxy| config.secrets.reveal(proxy, "`upstream.proxy`")) {
+            upstream.parent = Some(text.parse().map_err(|fault| anyhow!("the secret for `upstream.proxy`: {fault}"))?);
+        }
         if !request.listen.is_empty() {
             config.settings.listen.clone_from(&request.listen);
         }
@@ -82,34 +108,18 @@ impl Config {
         self.settings.state_dir.join(format!("my-{}.txt", action.as_str()))
     }
 
-    /// Groups that no client can reach, each with the reason.
-    pub fn shadowed_groups(&self) -> Vec<String> {
-        let groups = &self.settings.groups;
-        let shadowed = groups.iter().enumerate().filter_map(|(at, group)| {
-            let earlier = &groups[..at];
-            let taken = IpNet::aggregate(&earlier.iter().flat_map(|other| other.clients.0.iter().copied()).collect());
-            let are_clients_taken = group.clients.0.iter().all(|range| taken.iter().any(|other| other.contains(range)));
-            let are_users_taken = group.users.iter().all(|user| earlier.iter().any(|other| other.users.contains(user)));
-            let overlaps = |other: &&super::Group| {
-                other.users.iter().any(|user| group.users.contains(user))
-                    || other.clients.0.iter().any(|a| group.clients.0.iter().any(|b| a.contains(b) || b.contains(a)))
-            };
-            let takes_everyone = |other: &&super::Group| {
-                self.settings
-                    .guard
-                    .clients
-                    .0
-                    .iter()
-                    .all(|served| other.clients.0.iter().any(|range| range.contains(served)))
-            };
-            let first = earlier
-                .iter()
-                .find(overlaps)
-                .filter(|_| are_clients_taken && are_users_taken)
-                .or(earlier.iter().find(takes_everyone))?;
-            Some(format!("group \"{}\" is shadowed: \"{}\" comes first and takes its clients", group.name, first.name))
-        });
-        shadowed.collect()
+    /// The config's own file, and those that are read with it. Lists and users are not among them.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files = self.secrets.files.clone();
+        if let Origin::File(path) = &self.origin {
+            files.push(path.clone());
+        }
+        files.extend(self.settings.block_page.clone());
+        if self.settings.inspect.mode != InspectMode::Off {
+            files.extend(<[PathBuf; 2]>::from(self.settings.authority_files()));
+            files.extend(self.settings.inspect.extra_roots.clone());
+        }
+        files
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -139,22 +149,31 @@ impl Config {
             .chain([state_dir])
             .chain(&mut inspect.extra_roots)
             .for_each(|path| *path = locate(path));
+        settings.upstream.proxy = settings.upstream.proxy.map(|proxy| proxy.located(locate));
         ensure!(settings.list_tables.len() <= MAX_LISTS, "the config {} has over {MAX_LISTS} lists", path.display());
         let mut lists = Vec::new();
+        let mut secrets = Secrets::default();
         for table in std::mem::take(&mut settings.list_tables) {
             let start = table.span().start;
-            lists.push(table.into_inner().resolve(locate, &lists).with_context(|| place(start))?);
+            lists.push(table.into_inner().resolve(&locate, &mut secrets, &lists).with_context(|| place(start))?);
         }
-        Ok(Self { origin: Origin::File(path.into()), settings, lists })
+        Ok(Self {
+            origin: Origin::File(path.into()),
+            settings,
+            lists,
+            secrets,
+            digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
+        })
     }
 
     fn add(&mut self, source: &str, action: Action) -> Result<()> {
-        self.lists.push(ListTable::from_argument(source, action).resolve(Path::to_path_buf, &self.lists)?);
+        let table = ListTable::from_argument(source, action);
+        self.lists.push(table.resolve(&Path::to_path_buf, &mut self.secrets, &self.lists)?);
         Ok(())
     }
 
     fn validate(&self) -> Result<()> {
-        let Settings { listen, filter, inspect, groups, .. } = &self.settings;
+        let Settings { listen, filter, inspect, .. } = &self.settings;
         let is_taken = |admin: &SocketAddr| admin.port() != 0 && listen.iter().any(|own| own.0 == *admin);
         ensure!(
             !self.settings.admin.listen.as_ref().is_some_and(is_taken),
@@ -163,21 +182,7 @@ impl Config {
         ensure!(!listen.is_empty(), "`listen` needs at least one address");
         ensure!((1e-9..=0.1).contains(&filter.false_positive_rate), "`false_positive_rate` must be from 1e-9 to 0.1");
         ensure!(inspect.ca_cert.is_some() == inspect.ca_key.is_some(), "`ca_cert` and `ca_key` must be set together");
-        for (at, group) in groups.iter().enumerate() {
-            let name = &group.name;
-            ensure!(groups[..at].iter().all(|other| other.name != *name), "two groups are named \"{name}\"");
-            ensure!(
-                !group.clients.0.is_empty() || !group.users.is_empty(),
-                "group \"{name}\" needs `clients` or `users`"
-            );
-            if let Some(missing) =
-                group.lists.iter().flatten().find(|wanted| self.lists.iter().all(|list| list.name != **wanted))
-            {
-                let known: Vec<_> = self.lists.iter().map(|list| list.name.as_str()).collect();
-                bail!("group \"{name}\" names the list \"{missing}\", but the lists are: {}", known.join(", "));
-            }
-        }
-        Ok(())
+        self.validate_groups()
     }
 }
 

@@ -1,16 +1,20 @@
 //! Settings: where they come from, what they may say, and what makes them wrong.
 
 mod environment;
+mod groups;
 mod list;
 mod load;
+mod notes;
 pub mod presets;
 mod schedule;
+mod secret;
 mod settings;
 mod values;
 
 pub use list::{Action, List, Source, Subscription};
 pub use load::{Config, Origin, Request};
 pub use schedule::Schedule;
+pub use secret::Secrets;
 pub use settings::*;
 pub use values::{Clients, Destination, ListenAddress, Parent};
 

@@ -2,6 +2,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::environment::items;
+
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_A_DAY: u32 = 24 * 60;
 
@@ -25,14 +27,14 @@ impl Schedule {
             .ok()
             .with_context(|| format!("\"{zone}\" is not a time zone, such as \"Europe/Paris\""))?;
         let mut chosen = [days.is_empty(); 7];
-        for text in days {
+        for text in days.iter().flat_map(|text| items(text)) {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             let (first, last) = day(first)
                 .zip(day(last))
                 .with_context(|| format!("\"{text}\" is not a day, such as \"sat\" or \"mon-fri\""))?;
             (0..=(last + 7 - first) % 7).for_each(|later| chosen[(first + later) % 7] = true);
         }
-        let span = |text: &String| {
+        let span = |text: &str| {
             let span = text
                 .split_once('-')
                 .and_then(|(start, end)| minute(start).zip(minute(end)))
@@ -41,8 +43,11 @@ impl Schedule {
                 span.with_context(|| format!("\"{text}\" is not a span of hours, such as \"21:00-07:00\""))?;
             Ok((start, if end < start { end + MINUTES_A_DAY } else { end }))
         };
-        let spans =
-            if hours.is_empty() { vec![(0, MINUTES_A_DAY)] } else { hours.iter().map(span).collect::<Result<_>>()? };
+        let mut spans = hours.iter().flat_map(|text| items(text)).map(span).collect::<Result<Vec<_>>>()?;
+        if hours.is_empty() {
+            spans.push((0, MINUTES_A_DAY));
+        }
+        ensure!(!spans.is_empty() && chosen.contains(&true), "`days` and `hours` cannot be blank");
         Ok(Some(Self { days: chosen, spans, zone }))
     }
 
@@ -87,5 +92,13 @@ mod tests {
         ] {
             assert_eq!(nights.includes(time.parse().unwrap()), expected, "{time}");
         }
+    }
+
+    #[test]
+    fn commas_separate_days_and_spans() {
+        let (days, hours) = (["mon, wed".into()], ["08:30-12:30,13:30-15:30".into()]);
+        let lessons = Schedule::parse(&days, &hours, Some("UTC")).unwrap().unwrap();
+        let times = ["2027-01-04T09:00Z", "2027-01-04T13:00Z", "2027-01-05T09:00Z", "2027-01-06T15:00Z"];
+        assert_eq!(times.map(|time| lessons.includes(time.parse().unwrap())), [true, false, false, true]);
     }
 }

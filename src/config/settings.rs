@@ -7,7 +7,11 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::list::ListTable;
-use super::values::{Clients, Destination, ListenAddress, Parent, address_or_off, bounded, one_or_many, period};
+use super::secret::Secret;
+use super::values::{
+    Clients, Destination, ListenAddress, Parent, address_or_off, bounded, names, one_or_many, parent, period,
+};
+use crate::canonical::Host;
 use crate::filter::Kind;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -18,6 +22,9 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub default: Verdict,
     pub enforce: bool,
+    /// The lists of a client in no group, and of a group that names none.
+    #[serde(deserialize_with = "names")]
+    pub lists: Option<Vec<String>>,
     /// Zero means one for each core.
     #[serde(deserialize_with = "bounded::<_, 0, 1024>")]
     pub workers: usize,
@@ -46,6 +53,7 @@ impl Default for Settings {
             state_dir: user_folder.unwrap_or_else(|| "/var/lib".into()).join("bloomgate"),
             default: Verdict::Allow,
             enforce: true,
+            lists: None,
             workers: 0,
             block_page: None,
             guard: Guard::default(),
@@ -67,6 +75,12 @@ impl Default for Settings {
 impl Settings {
     pub fn users_file(&self) -> PathBuf {
         self.auth.users_file.clone().unwrap_or_else(|| self.state_dir.join("users"))
+    }
+
+    /// The inspection CA's certificate and its key.
+    pub fn authority_files(&self) -> (PathBuf, PathBuf) {
+        let own = || (self.state_dir.join("ca.pem"), self.state_dir.join("ca-key.pem"));
+        self.inspect.ca_cert.clone().zip(self.inspect.ca_key.clone()).unwrap_or_else(own)
     }
 }
 
@@ -178,9 +192,25 @@ pub enum InspectMode {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Upstream {
-    pub proxy: Option<Parent>,
+    #[serde(deserialize_with = "parent")]
+    pub(super) proxy: Option<Secret>,
+    /// `proxy`, once its secret has been read.
+    #[serde(skip)]
+    pub parent: Option<Parent>,
     #[serde(deserialize_with = "one_or_many")]
     pub bypass: Vec<Destination>,
+}
+
+impl Upstream {
+    /// The parent proxy that traffic to this place goes through, if any.
+    #[inline]
+    pub fn parent_for(&self, host: &Host, port: u16) -> Option<&Parent> {
+        self.parent.as_ref().filter(|_| !Destination::any_names(&self.bypass, host, port))
+    }
+
+    pub fn routes_alike(&self, other: &Self) -> bool {
+        self.parent == other.parent && self.bypass == other.bypass
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -245,7 +275,8 @@ pub struct Group {
     pub clients: Clients,
     #[serde(default, deserialize_with = "one_or_many")]
     pub users: Vec<String>,
-    /// `None` means every list.
+    /// `None` means the top-level `lists`.
+    #[serde(default, deserialize_with = "names")]
     pub lists: Option<Vec<String>>,
     pub default: Option<Verdict>,
     pub enforce: Option<bool>,

@@ -12,6 +12,7 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::secret::Secret;
 use crate::canonical::{Host, split_authority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -83,14 +84,14 @@ fn parse_range(text: &str) -> Option<IpNet> {
 }
 
 /// A host or a range, with an optional port.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Destination {
     place: Place,
     pub port: Option<u16>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Place {
     /// `Some(true)` after `.` or `*.`, and `Some(false)` after `=`.
     Name {
@@ -145,8 +146,7 @@ impl TryFrom<String> for Destination {
 }
 
 /// A parent proxy: `http://[user:password@]host:port`.
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, PartialEq)]
 pub struct Parent {
     pub host: Host<'static>,
     pub port: u16,
@@ -154,17 +154,21 @@ pub struct Parent {
     pub authorization: Option<hyper::header::HeaderValue>,
 }
 
-impl TryFrom<String> for Parent {
-    type Error = &'static str;
+impl FromStr for Parent {
+    type Err = &'static str;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
+    /// All before the last `@` is the credentials. A URL parser would end the host at a `#`, `/` or `\` in them.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FAULT: &str = "a parent proxy is written http://host:port or http://user:password@host:port";
-        let url = url::Url::parse(&text).ok().filter(|url| url.scheme() == "http" && url.path() == "/").ok_or(FAULT)?;
-        let host = Host::parse(url.host_str().ok_or(FAULT)?).map_err(|_| FAULT)?.into_owned();
-        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = BASE64_STANDARD.encode(percent_encoding::percent_decode_str(&credentials).collect::<Vec<_>>());
-        let authorization = format!("Basic {encoded}").parse().ok().filter(|_| credentials != ":");
-        Ok(Self { host, port: url.port().unwrap_or(80), authorization })
+        let (_, rest) =
+            text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http")).ok_or(FAULT)?;
+        let (userinfo, authority) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (host, port) = split_authority(authority.strip_suffix('/').unwrap_or(authority)).map_err(|_| FAULT)?;
+        let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
+        let credentials: Vec<_> = percent_encoding::percent_decode_str(&format!("{user}:{password}")).collect();
+        let header = format!("Basic {}", BASE64_STANDARD.encode(&credentials));
+        let authorization = header.parse().ok().filter(|_| credentials != b":");
+        Ok(Self { host: host.into_owned(), port: port.unwrap_or(80), authorization })
     }
 }
 
@@ -195,6 +199,18 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input:
     }
 
     input.deserialize_any(OneOrMany(PhantomData))
+}
+
+pub(super) fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    one_or_many(input).map(Some)
+}
+
+pub(super) fn parent<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Secret>, D::Error> {
+    let secret = Secret::deserialize(input)?;
+    if let Secret::Text(text) = &secret {
+        Parent::from_str(text).map_err(Error::custom)?;
+    }
+    Ok(Some(secret))
 }
 
 pub(super) fn address_or_off<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {

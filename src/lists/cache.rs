@@ -1,13 +1,15 @@
 //! The state folder's `index/`: segments named by what they were built from, shared by all processes.
 
 use std::fs::File;
+use std::io::Seek;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{Config, Origin};
+use crate::config::Config;
 use crate::index::Segment;
 use crate::os::files::{Draft, Readers, lock, remove_unless_locked};
 
@@ -17,6 +19,31 @@ const STAMP_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(super) struct Cache {
     pub folder: PathBuf,
+}
+
+/// A segment, under the hash of all that it was built from.
+pub(super) struct NamedSegment {
+    pub name: u128,
+    pub segment: Arc<Segment>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the index in {}", folder.display())]
+pub(super) struct Unwritable {
+    folder: PathBuf,
+    source: std::io::Error,
+}
+
+impl Unwritable {
+    pub fn in_folder(folder: &Path) -> impl Fn(std::io::Error) -> Self {
+        move |source| Self { folder: folder.into(), source }
+    }
+}
+
+impl NamedSegment {
+    fn open(name: u128, file: File) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { name, segment: Arc::new(Segment::open(file, name as u64)?) }))
+    }
 }
 
 impl Cache {
@@ -29,43 +56,61 @@ impl Cache {
     }
 
     /// The shared lock lasts as long as the segment, and keeps other processes from sweeping it away.
-    pub fn open(&self, name: u128) -> Option<Segment> {
+    pub fn open(&self, name: u128) -> Option<Arc<NamedSegment>> {
         let file = File::open(self.path(name)).ok()?;
         let _ = file.lock_shared();
-        Segment::open(file, name as u64).inspect_err(|error| tracing::warn!("{error}; rebuilding it")).ok()
+        NamedSegment::open(name, file).inspect_err(|error| tracing::warn!("{error}; rebuilding it")).ok()
     }
 
-    pub fn holds(&self, name: u128, segment: &Segment) -> bool {
-        self.path(name).metadata().is_ok_and(|file| file.len() == segment.size_on_disk())
+    /// Whether the next start will find the segment here.
+    pub fn holds(&self, named: &NamedSegment) -> bool {
+        self.path(named.name).metadata().is_ok_and(|file| file.len() == named.segment.size_on_disk())
     }
 
-    /// `write` is given the file and a folder for scratch files.
-    pub fn create(&self, name: u128, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<Segment> {
-        let path = self.path(name);
-        let file = match Draft::beside(&path, Readers::Anyone) {
-            Ok(draft) => {
-                write(draft.file(), &self.folder)?;
-                draft.publish(&path).with_context(|| format!("cannot write {}", path.display()))?
-            }
-            // A read-only state folder costs only the quick start.
-            Err(error) => {
-                let fault = format!("cannot write to {}: {error}", self.folder.display());
-                let nameless = |folder: PathBuf| Some((tempfile::tempfile_in(&folder).ok()?, folder));
-                let (file, folder) =
-                    [std::env::temp_dir(), "/dev/shm".into()].into_iter().find_map(nameless).context(fault.clone())?;
-                tracing::warn!("{fault}; this index will not outlast the process");
-                write(&file, &folder)?;
-                file
-            }
+    /// `write` is given the file and a folder for scratch files. It is called again if that place is full.
+    pub fn create(&self, name: u128, write: impl Fn(&File, &Path) -> Result<()>) -> Result<Arc<NamedSegment>> {
+        let error = match self.store(name, |file| write(file, &self.folder)) {
+            Err(error) if error.is::<Unwritable>() => error,
+            outcome => return outcome,
         };
-        Ok(Segment::open(file, name as u64)?)
+        // A state folder that is full or read-only costs only the quick start.
+        for folder in [std::env::temp_dir(), "/dev/shm".into()] {
+            let Ok(file) = tempfile::tempfile_in(&folder) else { continue };
+            match write(&file, &folder) {
+                Err(error) if error.is::<Unwritable>() => {}
+                written => {
+                    written?;
+                    tracing::warn!("{error:#}; this index will not outlast the process");
+                    return NamedSegment::open(name, file);
+                }
+            }
+        }
+        Err(error)
+    }
+
+    /// Stores a segment that is open, but whose file is gone or was never here.
+    pub fn restore(&self, named: &NamedSegment) -> Result<Arc<NamedSegment>> {
+        self.store(named.name, |mut file| {
+            // Lookups read by position, so they do not mind where the cursor is.
+            let mut source = named.segment.file();
+            source.rewind()?;
+            std::io::copy(&mut source, &mut file).map_err(Unwritable::in_folder(&self.folder))?;
+            Ok(())
+        })
+    }
+
+    fn store(&self, name: u128, write: impl FnOnce(&File) -> Result<()>) -> Result<Arc<NamedSegment>> {
+        let path = self.path(name);
+        let draft = Draft::beside(&path, Readers::Anyone).map_err(Unwritable::in_folder(&self.folder))?;
+        write(draft.file())?;
+        NamedSegment::open(name, draft.publish(&path).map_err(Unwritable::in_folder(&self.folder))?)
     }
 
     /// Notes which segments this setup uses, and removes those that no recent setup or running process does.
     pub fn retain(&self, config: &Config, names: impl Iterator<Item = u128>) {
         let Ok(_lock) = lock(&self.folder) else { return };
         Draft::sweep(&self.folder);
-        let file = if let Origin::File(path) = &config.origin { std::path::absolute(path).ok() } else { None };
+        let file = config.origin.absolute();
         let sources: Vec<_> = config.lists.iter().map(|list| list.source.to_string()).collect();
         let setup = xxh3_64(format!("{file:?} {sources:?}").as_bytes());
         let used: String = names.map(|name| format!("{name:032x}.segment\n")).collect();

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Copy;
+use super::CachedDownload;
+use super::fingerprint::Content;
 use super::lines::MAX_LIST_BYTES;
 use crate::config::{Config, List, Source};
 use crate::rules::Format;
@@ -25,6 +26,8 @@ pub(super) struct Member {
     pub path: PathBuf,
     pub metadata: Metadata,
     pub role: Role,
+    /// What the file held when it was hashed. Reading it must find the same.
+    pub content: Option<Content>,
 }
 
 /// What one file of a folder or an archive is for.
@@ -44,7 +47,7 @@ impl Files {
             }
             Source::Starter => Ok(Self::none()),
             Source::Path(path) | Source::Own(path) => Self::at(path, &list.categories),
-            Source::Subscription(subscription) => match Copy::of(config, subscription) {
+            Source::Subscription(subscription) => match CachedDownload::of(config, subscription) {
                 copy if copy.exists() => Self::at(copy.path(), &list.categories),
                 _ => Ok(Self::none()),
             },
@@ -56,7 +59,7 @@ impl Files {
             let metadata = path.metadata().with_context(|| format!("cannot open {}", path.display()))?;
             ensure!(metadata.is_file(), "{} is not a regular file", path.display());
             ensure!(metadata.len() <= MAX_LIST_BYTES, "{} is over the limit of 4 GiB", path.display());
-            Ok(Member { path, metadata, role })
+            Ok(Member { path, metadata, role, content: None })
         };
         if !path.is_dir() {
             let format = (path.file_name() == Some("expressions".as_ref())).then_some(Format::Expressions);
@@ -76,6 +79,11 @@ impl Files {
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.members.iter().map(|member| member.path.as_path())
+    }
+
+    /// Whether it is so large that indexing it takes a noticeable time.
+    pub fn is_large(&self) -> bool {
+        self.size() >= super::load::LARGE_BYTES
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -137,6 +145,9 @@ pub(super) fn assign_roles(mut names: Vec<String>, chosen: &[String]) -> Result<
                 category.or_else(|| (format.is_some() && !folder.is_empty()).then(|| split(folder).1.into()));
             roles.push(Role { name: name.clone(), category, format });
         }
+    }
+    if let (None, Some(first)) = (roles.first(), ignored.first()) {
+        bail!("it holds no list, only files such as {first} that are taken for backups or documents");
     }
     Ok((roles, ignored))
 }

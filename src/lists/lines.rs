@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::rules::SAMPLE_BYTES;
 
 pub const MAX_LIST_BYTES: u64 = 4 << 30;
-const MAX_LINE_BYTES: usize = 256 << 10;
+pub const MAX_LINE_BYTES: usize = 256 << 10;
 /// Real lists compress by less than 30 to 1.
 const MAX_EXPANSION: u64 = 100;
 

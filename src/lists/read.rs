@@ -7,9 +7,11 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::layout::{Files, MAX_FILES, Member, Role, assign_roles};
 use super::lines::{Lines, unpacked};
+use super::own::{OwnParser, Scope};
 use super::report::{Report, excerpt};
 use crate::config::{Config, List, STARTER_LIST, Source};
 use crate::rules::{Format, Options, Parser, Rule, Skip};
@@ -24,12 +26,19 @@ pub(super) struct Found<'a> {
     pub text: &'a str,
 }
 
+/// Starts each group's list in the output of `draft-allow-list`.
+pub const DRAFT_HEADING: &str = "# A draft allow list for ";
+
+#[derive(Debug, thiserror::Error)]
+#[error("it kept changing while it was being read")]
+pub(super) struct Changed;
+
 /// Returns a report for each category, or one for a list that has none. `advance` is told of bytes read.
 pub(super) fn read(
     list: &List,
     files: &Files,
     advance: &dyn Fn(u64),
-    visit: impl FnMut(Found) -> std::io::Result<()>,
+    visit: impl FnMut(Found) -> Result<()>,
 ) -> Result<Vec<Report>> {
     let mut reader = Reader { list, reports: Vec::new(), ignored: files.ignored.clone(), visit };
     if list.source == Source::Starter {
@@ -45,12 +54,25 @@ pub(super) fn read(
     }
     reports[0].ignored_files = ignored;
     if reports.iter().all(|report| report.rules == 0)
+        && !is_emptied(list, &reports[0])
         && let Some((reason, first)) =
             reports.iter().flat_map(|report| &report.skipped).find(|(reason, _)| **reason != Skip::Boilerplate)
     {
         anyhow::bail!("it has no usable rule; line {} is \"{}\": {reason}", first.line, first.example);
     }
     Ok(reports)
+}
+
+/// Whether a file with no rules is one that people have emptied, and not one that is misread.
+/// Refusing such an allow list would leave access open.
+fn is_emptied(list: &List, report: &Report) -> bool {
+    let mut skipped = report.skipped.iter().filter(|(reason, _)| **reason != Skip::Boilerplate);
+    let has_only_title = skipped.all(|(reason, skipped)| *reason == Skip::Malformed && skipped.count == 1);
+    match list.source {
+        Source::Own(_) => true,
+        Source::Path(_) => list.options.allows && has_only_title,
+        Source::Subscription(_) | Source::Starter => false,
+    }
 }
 
 struct Reader<'l, V> {
@@ -60,21 +82,57 @@ struct Reader<'l, V> {
     visit: V,
 }
 
-impl<V: FnMut(Found) -> std::io::Result<()>> Reader<'_, V> {
+impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
     fn file(&mut self, member: &Member, is_in_folder: bool, advance: &dyn Fn(u64)) -> Result<()> {
-        let open = |advance| unpacked(Counted { file: File::open(&member.path)?, advance }, member.metadata.len());
-        let (mut input, mut start) = (open(advance)?, Vec::new());
+        let mut file = Hashed::open(member, advance)?;
+        self.unpack(member, is_in_folder, &mut file)?;
+        // A segment must never carry the name of content that it was not built from.
+        std::io::copy(&mut file, &mut std::io::sink())?;
+        ensure!(member.content.is_none_or(|content| content.hash == file.hasher.digest128()), Changed);
+        Ok(())
+    }
+
+    fn unpack(&mut self, member: &Member, is_in_folder: bool, file: impl Read) -> Result<()> {
+        let mut input = unpacked(file, member.metadata.len())?;
+        let mut start = Vec::new();
         input.by_ref().take(512).read_to_end(&mut start)?;
         let is_tar = start.get(257..262) == Some(b"ustar") && start.contains(&0);
         let input = Cursor::new(start).chain(input);
         if is_tar {
-            return self.archive(open(&|_| {})?, input);
+            return self.archive(unpacked(File::open(&member.path)?, member.metadata.len())?, input);
         }
         ensure!(
             is_in_folder || self.list.categories.is_empty(),
             "`categories` needs a folder or archive of categories"
         );
-        self.document(&member.role, input)
+        match self.list.source {
+            Source::Own(_) => self.own_rules(input),
+            _ => self.document(&member.role, input),
+        }
+    }
+
+    /// Each scope is a part, and the first part's report counts them all.
+    fn own_rules(&mut self, input: impl Read) -> Result<()> {
+        let mut parser = OwnParser::new(self.list.action)?;
+        let mut report = Report::default();
+        let mut parts = HashMap::from([(Scope::default(), 0)]);
+        self.reports.push(Report::default());
+        Lines::new(input)?.for_each(|line, text| {
+            let parsed = parser.line(text)?;
+            report.count_line(parsed.format);
+            parsed.skipped.iter().for_each(|reason| report.skip(*reason, "", line, text));
+            for rule in parsed.rules {
+                report.count(&rule)?;
+                let part = *parts.entry(parsed.scope.clone()).or_insert_with(|| {
+                    self.reports.push(Report { scope: parsed.scope.clone(), ..Report::default() });
+                    self.reports.len() - 1
+                });
+                (self.visit)(Found { rule, part, file: "", line, text })?;
+            }
+            Ok(())
+        })?;
+        self.reports[0] = report;
+        Ok(())
     }
 
     /// Goes through the archive twice: for its names, then for the chosen files.
@@ -107,6 +165,11 @@ impl<V: FnMut(Found) -> std::io::Result<()>> Reader<'_, V> {
         };
         let lines = Lines::new(input)?;
         let (sample, is_whole) = lines.sample();
+        ensure!(
+            sample.matches(DRAFT_HEADING).count() < 2,
+            "it holds the drafts for several groups, so each would get the others' hosts; \
+             make a list for each with `bloomgate draft-allow-list --out FOLDER`"
+        );
         let mut parser = Parser::new(&sample, is_whole, Options { format, ..self.list.options.clone() })?;
         let (report, file) = (&mut self.reports[part], role.name.as_str());
         let (rules_before, mut unrecognised, mut first_unrecognised) = (report.rules, 0, None);
@@ -115,8 +178,7 @@ impl<V: FnMut(Found) -> std::io::Result<()>> Reader<'_, V> {
             let format = parser.line(text, &mut |parsed| match parsed {
                 _ if outcome.is_err() => {}
                 Ok(rule) => {
-                    outcome =
-                        report.count(&rule).and_then(|()| Ok((self.visit)(Found { rule, part, file, line, text })?))
+                    outcome = report.count(&rule).and_then(|()| (self.visit)(Found { rule, part, file, line, text }))
                 }
                 Err(reason) => {
                     report.skip(reason, file, line, text);
@@ -134,7 +196,7 @@ impl<V: FnMut(Found) -> std::io::Result<()>> Reader<'_, V> {
         // Prose has a few lines of one word, which read as hosts.
         let rules = report.rules - rules_before;
         match first_unrecognised {
-            Some(first) if rules == 0 => {
+            Some(first) if rules == 0 && !is_emptied(self.list, report) => {
                 anyhow::bail!("its format is not recognised, and it has no usable rule; {first}")
             }
             Some(first) if format == Format::Auto && unrecognised > 5 && unrecognised > rules => {
@@ -190,14 +252,26 @@ fn normalised(path: &Path) -> String {
     names.join("/")
 }
 
-struct Counted<'a> {
-    file: File,
+/// A file's bytes, as far as they were hashed before.
+struct Hashed<'a> {
+    file: std::io::Take<File>,
+    hasher: Xxh3,
     advance: &'a dyn Fn(u64),
 }
 
-impl Read for Counted<'_> {
+impl<'a> Hashed<'a> {
+    fn open(member: &Member, advance: &'a dyn Fn(u64)) -> std::io::Result<Self> {
+        let length = member.content.map_or(u64::MAX, |content| content.length);
+        Ok(Self { file: File::open(&member.path)?.take(length), hasher: Xxh3::new(), advance })
+    }
+}
+
+impl Read for Hashed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.file.read(buffer).inspect(|&read| (self.advance)(read as u64))
+        let read = self.file.read(buffer)?;
+        self.hasher.update(&buffer[..read]);
+        (self.advance)(read as u64);
+        Ok(read)
     }
 }
 

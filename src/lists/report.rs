@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::own::Scope;
+use crate::config::{Action, List};
 use crate::rules::{Format, Matcher, Rule, Skip, Syntax, compile_regex};
 
 /// Patterns and ranges stay in memory, so their number has a limit.
@@ -16,6 +18,7 @@ const MAX_REGEX_MEMORY: u64 = 64 << 20;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub category: Option<String>,
+    pub scope: Scope,
     pub rules: u64,
     pub exceptions: u64,
     /// Rules that depend on the path, and so hold on HTTPS only with inspection.
@@ -93,13 +96,14 @@ impl Report {
 }
 
 /// One list, or one category of it, as `bloomgate lists` and the dashboard show it.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub name: String,
     /// The name without the category.
     pub list: String,
     pub source: String,
-    pub action: &'static str,
+    pub action: Action,
+    pub enforce: bool,
     pub format: String,
     pub rules: u64,
     pub exceptions: u64,
@@ -110,16 +114,26 @@ pub struct Summary {
     /// Since the file changed, or since the source last confirmed the download.
     pub age_seconds: Option<u64>,
     pub is_subscription: bool,
+    /// False if it has no rules to serve yet.
+    pub is_loaded: bool,
     pub last_error: Option<String>,
 }
 
 impl Summary {
-    pub(super) fn of(name: &str, list: &crate::config::List, report: &Report) -> Self {
+    /// The lines that were meant as rules and gave none, and the first of them.
+    pub fn lost_lines(&self) -> Option<(u64, &Skipped)> {
+        let boilerplate = Skip::Boilerplate.to_string();
+        let lost = || self.skipped.iter().filter(|skipped| skipped.reason != boilerplate);
+        Some((lost().map(|skipped| skipped.count).sum(), lost().min_by_key(|skipped| skipped.line)?))
+    }
+
+    pub(super) fn of(name: String, list: &List, report: &Report) -> Self {
         Self {
-            name: name.into(),
+            name,
             list: list.name.clone(),
             source: list.source.to_string(),
-            action: list.action.as_str(),
+            action: list.action,
+            enforce: list.enforce,
             format: report.format(),
             rules: report.rules,
             exceptions: report.exceptions,
@@ -128,7 +142,8 @@ impl Summary {
             skipped: report.skipped.values().cloned().collect(),
             ignored_files: report.ignored_files.clone(),
             age_seconds: None,
-            is_subscription: false,
+            is_subscription: list.subscription().is_some(),
+            is_loaded: false,
             last_error: None,
         }
     }

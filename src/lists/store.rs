@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::config::{Config, Subscription};
 use crate::os::files::{Readers, write_atomically};
 
-pub struct Copy {
+pub struct CachedDownload {
     path: PathBuf,
 }
 
@@ -24,22 +24,50 @@ pub struct Status {
     pub(super) last_modified: Option<String>,
     /// The size of the copy that `etag` and `last_modified` describe.
     pub(super) bytes: u64,
-    /// The rule count of a doubtful download, which the source must repeat.
+    /// The rule count of a doubtful download, which the source must repeat, and when it first came.
     pub(super) doubted_rules: Option<u64>,
+    pub(super) doubted_at: Option<u64>,
+    /// The time that the server's `Retry-After` named.
+    pub(super) retry_at: Option<u64>,
+    /// The seconds that the list's own `Expires` line names.
+    pub(super) expires: Option<u64>,
     pub last_error: Option<String>,
+    /// The last error was such a doubt.
+    pub is_doubt: bool,
+}
+
+/// Asking again sooner would only meet the same fault, and take it for confirmation.
+pub(super) const DOUBT: Duration = Duration::from_secs(3600);
+
+pub(super) fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+fn time_of(unix_seconds: u64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(unix_seconds))
 }
 
 impl Status {
     pub fn confirmed(&self) -> Option<SystemTime> {
-        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(self.confirmed_at?))
+        time_of(self.confirmed_at?)
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.doubted_rules.is_some()
+    /// Until when the source has asked to be left alone.
+    pub fn retry_after(&self) -> Option<SystemTime> {
+        time_of(self.retry_at?)
+    }
+
+    /// From when a repeat of a doubtful download confirms it.
+    pub fn doubt_ends(&self) -> Option<SystemTime> {
+        time_of(self.doubted_at?)?.checked_add(DOUBT)
+    }
+
+    pub fn expires(&self) -> Option<Duration> {
+        self.expires.map(Duration::from_secs)
     }
 }
 
-impl Copy {
+impl CachedDownload {
     /// Named by a hash, because the URL may hold a key.
     pub fn of(config: &Config, subscription: &Subscription) -> Self {
         let name = format!("{:032x}.list", xxh3_128(subscription.url.as_str().as_bytes()));

@@ -1,35 +1,45 @@
-//! The snapshot in force, and the threads that keep it current.
+//! The snapshot in force, and what keeps it current.
+//!
+//! `machine/` decides, with no I/O. The updater polls for it, runs its jobs and publishes the outcome.
 
+mod jobs;
+mod machine;
 mod page;
-mod refresher;
-mod reloader;
+mod publisher;
+mod setup;
 mod snapshot;
+mod status;
+mod timekeeper;
+mod updater;
 
-use std::collections::HashSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use arc_swap::{ArcSwap, Guard};
+use machine::Order;
+pub use machine::{Cause, Hold, State, Subject};
 pub use page::{Page, PageText};
-use parking_lot::Mutex;
-pub use reloader::Reloader;
-pub use snapshot::{Equipment, Snapshot};
-use tokio::sync::{oneshot, watch};
+pub use setup::{ConfigReader, Configured, Role};
+pub use snapshot::{Resources, Snapshot, load_users};
+pub use status::{ListRow, Status};
+use tokio::sync::watch;
+use updater::Event;
+pub use updater::{Starter, Updater};
 
-use crate::config::Config;
-use crate::lists::Compiled;
+use crate::lists::{Compiled, Shrinkage};
 use crate::observe::Observer;
-use crate::policy::{Pauses, Policy};
+use crate::policy::{self, PauseScope, Pauses, Policy, Users};
 
 /// What every part of a running proxy shares. It lasts as long as the process.
 pub struct Live {
     current: ArcSwap<Snapshot>,
+    status: ArcSwap<Status>,
     /// Ticks whenever a verdict may have changed, so that tunnels are judged again.
     changes: watch::Sender<()>,
-    orders: mpsc::Sender<Order>,
+    events: mpsc::Sender<Event>,
     is_stopping: AtomicBool,
     pub addresses: Addresses,
     pub pauses: Arc<Pauses>,
@@ -37,34 +47,44 @@ pub struct Live {
     pub reloads: AtomicU64,
     pub reload_failures: AtomicU64,
     pub download_failures: AtomicU64,
-    /// Why what is on disk is not what is in force.
-    pub reload_error: Mutex<Option<String>>,
-    downloading: Mutex<HashSet<url::Url>>,
 }
 
 /// Where bloomgate listens.
+#[derive(Default)]
 pub struct Addresses {
     pub proxy: Vec<SocketAddr>,
     pub admin: Option<SocketAddr>,
 }
 
-struct Order {
-    reads_config: bool,
-    reply: oneshot::Sender<Result<(), String>>,
-}
+/// What an order could not bring into force.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(Hold::to_string).collect::<Vec<_>>().join("; "))]
+pub struct NotInForce(pub Vec<Hold>);
 
 impl Live {
-    /// Nothing is served until the reloader has loaded the lists.
-    pub fn new(config: Config, addresses: Addresses, workers: usize) -> Result<(&'static Self, Reloader)> {
-        let (pauses, observer) = (Arc::new(Pauses::default()), Observer::new(workers)?);
-        let equipment = Arc::new(Equipment::load(&config.settings)?);
+    /// Nothing may be served until the starter has loaded the lists.
+    pub fn new(
+        reader: ConfigReader,
+        configured: Configured,
+        addresses: Addresses,
+        workers: usize,
+    ) -> Result<(&'static Self, Starter)> {
+        let config = configured.config.clone();
+        let pauses = Arc::new(Pauses::default());
+        let observer = Observer::new(workers)?;
         observer.configure(&config.settings)?;
-        let policy = Policy::new(config, Compiled::nothing(), addresses.all(), pauses.clone());
-        let (orders, inbox) = mpsc::channel();
+        let nothing = Compiled::new(&config, vec![None; config.lists.len()]);
+        let snapshot = Snapshot {
+            policy: Policy::new(config, nothing, addresses.all(), pauses.clone()),
+            users: Arc::new(Users::none()?),
+            resources: configured.resources.clone(),
+        };
+        let (events, inbox) = mpsc::channel();
         let live = Box::leak(Box::new(Self {
-            current: ArcSwap::from_pointee(Snapshot { policy, equipment, is_complete: false }),
+            current: ArcSwap::from_pointee(snapshot),
+            status: ArcSwap::default(),
             changes: watch::Sender::new(()),
-            orders,
+            events,
             is_stopping: false.into(),
             addresses,
             pauses,
@@ -72,10 +92,8 @@ impl Live {
             reloads: 0.into(),
             reload_failures: 0.into(),
             download_failures: 0.into(),
-            reload_error: Mutex::default(),
-            downloading: Mutex::default(),
         }));
-        Ok((live, Reloader::new(live, inbox)))
+        Ok((live, Starter { live, inbox, reader, configured }))
     }
 
     /// For a moment's use. Holding it keeps old rules in memory.
@@ -84,24 +102,57 @@ impl Live {
         self.current.load()
     }
 
+    pub fn status(&self) -> Arc<Status> {
+        self.status.load_full()
+    }
+
     /// Subscribe before judging, so that no change falls between the two.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
-    /// Re-reads the config and every list, as SIGHUP does. It starts at once, awaited or not.
-    pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
-        self.order(true)
+    /// Re-reads the config, the users and every list, and waits until they are in force.
+    pub fn reload(&self) -> Result<()> {
+        self.carry_out(Order::Reload)
     }
 
-    /// Takes in own rules and downloads, and repairs the index, without waiting for the next poll.
-    pub fn catch_up(&self) -> impl Future<Output = Result<()>> + use<> {
-        self.order(false)
+    /// As [`Self::reload`], but only the log tells how it went.
+    pub fn begin_reload(&self) {
+        self.send(Event::Order(Order::Reload, None));
     }
 
-    pub fn pause(&self, client: Option<IpAddr>, length: Duration) {
-        self.pauses.set(client, length);
+    /// Waits until the own-rules files are in force as they now stand.
+    pub fn load_own_rules(&self) -> Result<()> {
+        self.carry_out(Order::OwnRules)
+    }
+
+    /// Brings the status up to date, and waits until whatever failed a read has been rebuilt.
+    pub fn poll(&self) -> Result<()> {
+        self.carry_out(Order::Poll)
+    }
+
+    /// Downloads one list now, or all of them, and waits until they are in force.
+    pub fn refresh(&self, name: Option<&str>, shrinkage: Shrinkage) -> Result<()> {
+        let mut feeds = Vec::new();
+        for status in &self.status().lists {
+            let list = &status.config.lists[status.position];
+            if let Some(subscription) = list.subscription().filter(|_| name.is_none_or(|name| name == list.name)) {
+                feeds.push(setup::feed_key(&status.config, subscription));
+            }
+        }
+        ensure!(name.is_none() || !feeds.is_empty(), "there is no subscription of that name");
+        self.carry_out(Order::Refresh { feeds, shrinkage })
+    }
+
+    pub fn pause(&self, scope: &PauseScope, length: Duration) {
+        self.pauses.set(scope, length);
         self.changes.send_replace(());
+        let log = &self.observer.messages.pauses;
+        if length.is_zero() {
+            log.info(format_args!("blocking has resumed for {scope}"));
+        } else {
+            log.warn(format_args!("blocking is paused for {scope} for {}", humantime::format_duration(length)));
+        }
     }
 
     pub fn begin_stopping(&self) {
@@ -111,28 +162,33 @@ impl Live {
     /// Why new traffic should go elsewhere, if it should.
     pub fn why_not_ready(&self) -> Option<String> {
         if self.is_stopping.load(Relaxed) {
-            Some("bloomgate is shutting down".into())
-        } else {
-            self.snapshot().why_incomplete()
+            return Some("bloomgate is shutting down".into());
+        }
+        let status = self.status();
+        if !status.has_started {
+            return Some("the lists are being loaded".into());
+        }
+        let Policy { config, compiled, .. } = &self.snapshot().policy;
+        compiled.missing(config).find(|list| config.enforces(list)).map(|list| status.why_missing(&list.name))
+    }
+
+    /// Why there was no verdict, with what is known of the cause.
+    pub fn describe(&self, error: &policy::Error) -> String {
+        match error {
+            policy::Error::NoCopy(list) => self.status().why_missing(list),
+            policy::Error::Index(error) => error.to_string(),
         }
     }
 
-    fn order(&self, reads_config: bool) -> impl Future<Output = Result<()>> + use<> {
-        let (reply, outcome) = oneshot::channel();
-        let _ = self.orders.send(Order { reads_config, reply });
-        async { outcome.await?.map_err(|cause| anyhow!(cause)) }
+    fn carry_out(&self, order: Order) -> Result<()> {
+        let (reply, outcome) = mpsc::channel();
+        self.send(Event::Order(order, Some(reply)));
+        let failures = outcome.recv().context("the lists are no longer being kept current")?;
+        if failures.is_empty() { Ok(()) } else { Err(NotInForce(failures).into()) }
     }
 
-    fn publish(&self, config: Config, compiled: Compiled, equipment: Arc<Equipment>) {
-        let is_complete = compiled.awaited(&config).is_none();
-        let snapshot = Arc::new(Snapshot {
-            policy: Policy::new(config, compiled, self.addresses.all(), self.pauses.clone()),
-            equipment,
-            is_complete,
-        });
-        self.current.store(snapshot.clone());
-        self.changes.send_replace(());
-        snapshot.policy.compiled.keep(&snapshot.policy.config);
+    fn send(&self, event: Event) {
+        let _ = self.events.send(event);
     }
 }
 

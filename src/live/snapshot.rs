@@ -1,29 +1,26 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 
 use super::Page;
-use crate::config::{InspectMode, Settings, Source};
-use crate::lists::Copy;
+use crate::config::{InspectMode, Settings};
 use crate::policy::{Policy, Users};
 use crate::tls::Inspector;
 
-/// Rules and settings that were loaded together.
+/// All that is in force at one moment.
 pub struct Snapshot {
     pub policy: Policy,
-    pub equipment: Arc<Equipment>,
-    /// Whether every list is in force. Until then nothing passes.
-    pub is_complete: bool,
+    pub users: Arc<Users>,
+    pub resources: Arc<Resources>,
 }
 
-/// What the settings name, other than lists.
-pub struct Equipment {
-    pub users: Users,
-    pub inspector: Option<Inspector>,
+/// What the settings name, other than lists and users.
+pub struct Resources {
+    pub inspector: Option<Arc<Inspector>>,
     pub block_page: Page,
-    /// Differs for each reading of the config. Pooled connections of another may have taken another route.
-    pub edition: u64,
+    /// Rises when a new connection to an origin would take another route or trust other roots.
+    /// A pooled connection of an earlier generation is not used again.
+    pub generation: u64,
 }
 
 impl Snapshot {
@@ -31,33 +28,39 @@ impl Snapshot {
     pub fn settings(&self) -> &Settings {
         &self.policy.config.settings
     }
+}
 
-    pub fn why_incomplete(&self) -> Option<String> {
-        let config = &self.policy.config;
-        (!self.is_complete).then(|| match self.policy.compiled.awaited(config).map(|list| (&list.name, &list.source)) {
-            Some((name, Source::Subscription(subscription))) => {
-                let cause = Copy::of(config, subscription).status().last_error;
-                format!("list \"{name}\" has no copy yet: {}", cause.as_deref().unwrap_or("it is being downloaded"))
-            }
-            _ => "the lists are being loaded".into(),
-        })
+impl Resources {
+    pub fn load(settings: &Settings) -> Result<Self> {
+        let inspector = match settings.inspect.mode {
+            InspectMode::Off => None,
+            InspectMode::Listed => Some(Arc::new(Inspector::load(settings)?)),
+        };
+        Ok(Self { inspector, block_page: Page::load(settings.block_page.as_deref())?, generation: 0 })
+    }
+
+    /// Keeps the certificates and the pooled connections of `old`, where they still hold.
+    pub(super) fn succeeding(self, settings: &Settings, old: &Snapshot) -> Self {
+        let is_same_inspector = match (&self.inspector, &old.resources.inspector) {
+            (Some(new), Some(old)) => new.is_same_as(old),
+            (new, old) => new.is_none() && old.is_none(),
+        };
+        let is_same_route = is_same_inspector && settings.upstream.routes_alike(&old.settings().upstream);
+        Self {
+            inspector: if is_same_inspector { old.resources.inspector.clone() } else { self.inspector },
+            block_page: self.block_page,
+            generation: old.resources.generation + u64::from(!is_same_route),
+        }
     }
 }
 
-impl Equipment {
-    pub fn load(settings: &Settings) -> Result<Self> {
-        static EDITIONS: AtomicU64 = AtomicU64::new(0);
-        let users = Users::load(&settings.users_file())?;
-        ensure!(
-            !(settings.auth.required && users.is_empty()),
-            "`auth.required` is set, but {} has no users; add one with `bloomgate user add NAME`",
-            settings.users_file().display()
-        );
-        Ok(Self {
-            users,
-            inspector: (settings.inspect.mode == InspectMode::Listed).then(|| Inspector::load(settings)).transpose()?,
-            block_page: Page::load(settings.block_page.as_deref())?,
-            edition: EDITIONS.fetch_add(1, Relaxed),
-        })
-    }
+/// For a config that is new. Once it runs, removing the last user shuts everyone out, as was asked.
+pub fn load_users(settings: &Settings) -> Result<Users> {
+    let users = Users::none()?.reloaded(&settings.users_file())?;
+    ensure!(
+        !(settings.auth.required && users.is_empty()),
+        "`auth.required` is set, but {} has no users; add one with `bloomgate user add NAME`",
+        settings.users_file().display()
+    );
+    Ok(users)
 }

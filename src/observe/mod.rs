@@ -5,9 +5,11 @@ mod history;
 pub mod metrics;
 mod sink;
 mod tally;
+mod throttle;
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::SystemTime;
@@ -19,6 +21,7 @@ pub use history::Ranking;
 use parking_lot::Mutex;
 pub use sink::Sink;
 pub use tally::{Minute, Tally};
+pub use throttle::Throttle;
 
 use crate::config::{Access, Settings};
 
@@ -27,6 +30,17 @@ pub struct Observer {
     pub recorders: Vec<Recorder>,
     pub access_log: Arc<Sink>,
     pub started: SystemTime,
+    pub messages: Messages,
+}
+
+/// The kinds of message that clients and administrators can cause.
+#[derive(Default)]
+pub struct Messages {
+    pub pauses: Throttle,
+    pub own_rules: Throttle,
+    pub passwords: Throttle,
+    pub parent: Throttle,
+    pub certificates: Throttle,
 }
 
 /// One worker's records. Only readers ever contend with it.
@@ -62,27 +76,32 @@ impl Observer {
             bytes_from_clients: 0.into(),
             bytes_to_clients: 0.into(),
         };
-        Ok(Self { recorders: (0..workers).map(recorder).collect(), access_log, started: SystemTime::now() })
+        Ok(Self {
+            recorders: (0..workers).map(recorder).collect(),
+            access_log,
+            started: SystemTime::now(),
+            messages: Messages::default(),
+        })
     }
 
     /// Opens the log file afresh, so that it can be rotated. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<()> {
         let log = &settings.log;
-        self.access_log.redirect(match log.file.as_ref().filter(|_| log.access != Access::Off) {
-            Some(path) => {
-                let file = std::os::unix::fs::OpenOptionsExt::mode(File::options().create(true).append(true), 0o640)
-                    .open(path);
-                Box::new(file.with_context(|| format!("cannot open the access log {}", path.display()))?)
-                    as Box<dyn Write + Send>
-            }
-            None => Box::new(std::io::stdout()),
-        });
+        self.access_log.redirect(Self::open_log(settings)?);
         for mut state in self.states() {
             (state.access, state.shows_queries) = (log.access, log.queries);
             state.is_text = log.file.is_none() && std::io::stdout().is_terminal();
             state.history.resize(settings.admin.history);
         }
         Ok(())
+    }
+
+    pub fn open_log(settings: &Settings) -> Result<Box<dyn Write + Send>> {
+        let Some(path) = settings.log.file.as_ref().filter(|_| settings.log.access != Access::Off) else {
+            return Ok(Box::new(std::io::stdout()));
+        };
+        let file = File::options().create(true).append(true).mode(0o640).open(path);
+        Ok(Box::new(file.with_context(|| format!("cannot open the access log {}", path.display()))?))
     }
 
     pub fn tally(&self) -> Tally {

@@ -31,24 +31,6 @@ pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bo
     Ok(false)
 }
 
-/// Whether some process has the file open for writing. False where the system will not say.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub fn is_open_for_writing(path: &Path) -> bool {
-    #[cfg(target_os = "linux")]
-    if let Some(file) = File::open(path).ok().filter(|_| super::use_linux_calls()) {
-        const F_SETSIG: libc::c_int = 10;
-        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
-        // SAFETY: integer-only `fcntl` calls on an open descriptor. Closing it ends the lease, and
-        // a writer that comes before then raises SIGURG, which is ignored, in place of SIGIO.
-        let refused = unsafe {
-            libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) == 0
-                && libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_RDLCK) != 0
-        };
-        return refused && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-    }
-    false
-}
-
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn raise_descriptor_limit() -> u64 {
     let limit = getrlimit(Resource::Nofile);
@@ -135,10 +117,17 @@ pub fn lock_beside(path: &Path) -> anyhow::Result<File> {
 
 /// A small text file, as any editor saves it. A missing one is empty.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    match File::open(path).and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text)) {
+    String::from_utf8(read_bytes(path)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// As [`read_text`], but with any bytes that are not UTF-8 left as they are.
+pub fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    decoder.utf8_passthru(true).strip_bom(true);
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| decoder.build(file).read_to_end(&mut bytes)) {
         Err(error) if !is_absent(&error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
-        _ => Ok(text),
+        _ => Ok(bytes),
     }
 }
 

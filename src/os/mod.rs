@@ -4,6 +4,7 @@ pub mod files;
 pub mod memory;
 pub mod splice;
 pub mod trust;
+pub mod writers;
 
 /// Bytes fit for a secret.
 pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {

@@ -13,8 +13,12 @@ pub fn cryptography() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-/// Trusts the system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace, and those in `extra_roots`.
 pub fn verifying_client(extra_roots: &[PathBuf]) -> Result<ClientConfig> {
+    client_trusting(trusted_roots(extra_roots)?)
+}
+
+/// The system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace, and those in `extra_roots`.
+pub fn trusted_roots(extra_roots: &[PathBuf]) -> Result<RootCertStore> {
     let (system, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
     system.errors.iter().for_each(|error| tracing::warn!("some trust roots are unreadable: {error}"));
     roots.add_parsable_certificates(system.certs);
@@ -24,7 +28,7 @@ pub fn verifying_client(extra_roots: &[PathBuf]) -> Result<ClientConfig> {
             .try_for_each(|root| roots.add(root))
             .with_context(|| format!("cannot trust {}", path.display()))?;
     }
-    client_trusting(roots)
+    Ok(roots)
 }
 
 pub fn client_trusting(roots: RootCertStore) -> Result<ClientConfig> {

@@ -1,43 +1,63 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Decision {
     Pass(Pass),
     Deny(Denial),
 }
 
+/// Why there is no verdict.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Index(#[from] crate::index::Error),
+    #[error("list \"{0}\" has no copy yet")]
+    NoCopy(String),
+}
+
 /// Proof that a target was judged and may go on.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Pass {
-    /// The allow list that let it through, if one did.
-    pub allowed_by: Option<Arc<str>>,
+    /// The allow rule that let it through, if one did.
+    pub allowed_by: Option<Listing>,
     /// The denial that a pause or `enforce = false` set aside.
     pub waived: Option<Denial>,
 }
 
-impl Pass {
-    #[inline]
-    pub(super) fn unlisted() -> Self {
-        Self { allowed_by: None, waived: None }
-    }
-
-    pub(super) fn allow_listed(decider: Decider) -> Self {
-        Self { allowed_by: if let Decider::List(name) = decider { Some(name) } else { None }, waived: None }
-    }
-
-    pub(super) fn waiving(denial: Denial) -> Self {
-        Self { allowed_by: None, waived: Some(denial) }
-    }
+/// A canonical rule, and the list or category that has it.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub list: Arc<str>,
+    pub rule: String,
 }
 
 /// Proof that an address was judged and may be dialled.
-#[derive(Clone, Copy, Debug)]
-pub struct Cleared(pub(super) SocketAddr);
+#[derive(Debug)]
+pub struct AuthorizedAddress {
+    pub(super) address: SocketAddr,
+    /// The denial that a pause or `enforce = false` set aside.
+    pub waived: Option<Denial>,
+}
 
-impl Cleared {
-    pub fn address(self) -> SocketAddr {
-        self.0
+impl AuthorizedAddress {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Decision {
+    /// What blocks it or, in a pause or with `enforce = false`, what would.
+    pub fn objection(&self) -> Option<&Denial> {
+        match self {
+            Self::Deny(denial) => Some(denial),
+            Self::Pass(pass) => pass.waived.as_ref(),
+        }
+    }
+
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Deny(_))
     }
 }
 

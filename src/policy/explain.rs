@@ -1,11 +1,13 @@
 //! Answers "why?": the same decision, with every rule that had a say and where it is written.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 
-use super::{Client, Decision, Pass, Policy};
+use super::precedence::Idle;
+use super::{Client, Decision, Error, Policy, RequestContext};
 use crate::canonical::{Readings, Scheme, Target};
-use crate::config::Action;
-use crate::index::{Error, Match, Wait};
+use crate::index::{Match, Wait};
 use crate::lists::{Place, locate};
 
 #[derive(Serialize)]
@@ -46,76 +48,44 @@ pub struct Considered {
 }
 
 impl Policy {
-    /// What keeps a rule that was just added from doing what its author expects.
-    pub fn caveat(&self, action: Action, rule: &str) -> Option<String> {
-        let mut target = Target::parse(rule.trim_start_matches(['=', '.'])).ok()?;
-        let mut inquiry = self.inquire(&Client::new([127, 0, 0, 1].into(), None), Wait::Allowed);
-        match (action, self.decide(&mut inquiry, &target).ok()?) {
-            (Action::Allow, Decision::Deny(denial)) => {
-                Some(format!("{} still blocks it: {}", denial.list(), denial.rule))
-            }
-            (Action::Block, Decision::Pass(Pass { allowed_by: Some(list), .. })) => {
-                Some(format!("{list} still lets it through"))
-            }
-            _ => {
-                target.scheme = Scheme::Https;
-                let is_hidden = target.resource.is_some() && !self.inspects(&inquiry, &target).ok()?;
-                is_hidden.then(|| "it has a path, so it holds on HTTPS only with inspection".into())
-            }
-        }
-    }
-
     /// Rescans the lists that match, so this is for people and not for traffic.
-    pub fn explain(&self, client: &Client, target: &Target) -> Result<Explanation, Error> {
-        let mut inquiry = self.inquire(client, Wait::Allowed);
-        let seen = self.as_seen(&inquiry, target.clone())?;
-        let decision = self.decide(&mut inquiry, &seen)?;
-        let counts = inquiry.counts;
-        let (verdict, denial) = match decision {
-            Decision::Deny(denial) => ("block", Some(denial)),
-            Decision::Pass(pass) => ("allow", pass.waived),
-        };
-        let visible = self.search(&mut inquiry, &seen)?;
-        let mut hidden = self.search(&mut inquiry, target)?;
+    pub fn explain(&self, client: &Client, time: Option<SystemTime>, target: &Target) -> Result<Explanation, Error> {
+        let mut context = self.context(client, Wait::Allowed).at(time);
+        let (decision, is_path_seen) = self.decide_url(&mut context, target)?;
+        let counts = context.counts;
+        let host_only = target.host_only();
+        let visible = self.search(&mut context, if is_path_seen { target } else { &host_only })?;
+        let mut hidden = self.search(&mut context, target)?;
         hidden.retain(|found| !visible.contains(found));
-        let is_guarded = denial.as_ref().is_some_and(|denial| denial.by == super::Decider::Guard);
-        let winner = self.winner(&inquiry, &visible).filter(|_| !is_guarded);
 
         let mut all: Vec<&Match> = visible.iter().chain(&hidden).collect();
-        all.sort_by_key(|found| self.list_of(found));
-        let mut matches = Vec::new();
-        for same_list in all.chunk_by(|a, b| self.list_of(a) == self.list_of(b)) {
-            let list = &self.config.lists[self.list_of(same_list[0])];
+        all.sort_by_key(|found| found.part);
+        let mut matches: Vec<Considered> = Vec::new();
+        for same_list in all.chunk_by(|a, b| self.part_of(a).list == self.part_of(b).list) {
+            let list = self.list_of(same_list[0]);
             let rules: Vec<_> = same_list.iter().map(|found| &found.rule).collect();
             let mut places = locate(list, &self.config, &rules).unwrap_or_default().into_iter();
             for &found in same_list {
-                let won = winner == Some(found);
-                let outcome = match self.lifter(found, &visible) {
-                    _ if won => "decides".into(),
-                    _ if hidden.contains(found) => {
-                        "not applied: the path of an HTTPS request is hidden without inspection".into()
-                    }
-                    _ if !inquiry.profile.lists[self.list_of(found)] => "not one of this client's lists".into(),
-                    _ if !self.applies(&inquiry, found) => "outside its list's hours".into(),
-                    Some(lifter) => format!("lifted by {}", lifter.rule),
-                    None if found.rule.withdraws || found.rule.effect.is_exception() => {
-                        "lifts rules of its own list".into()
-                    }
+                let is_hidden = hidden.contains(found);
+                let idleness = self.describe_idleness(&context, found, &visible);
+                let won = !is_hidden && idleness.is_none() && self.is_named_by(&decision, found);
+                let outcome = match idleness {
+                    _ if is_hidden => "not applied: the path of an HTTPS request is hidden without inspection".into(),
+                    Some(idleness) => idleness,
+                    None if won => "decides".into(),
+                    None if !list.enforce => "not enforced".into(),
                     None => "outranked".into(),
                 };
                 let considered = Considered {
-                    list: self.compiled.parts[found.part].name.to_string(),
+                    list: self.part_of(found).name.to_string(),
                     action: list.action.as_str(),
                     rule: found.rule.to_string(),
                     won,
                     outcome,
-                    applies_to_https: !found.rule.needs_path() || (seen.resource.is_none() && visible.contains(found)),
+                    applies_to_https: !found.rule.needs_path() || (!is_path_seen && !is_hidden),
                     places: places.next().unwrap_or_default(),
                 };
-                if !matches
-                    .iter()
-                    .any(|other: &Considered| (&other.list, &other.rule) == (&considered.list, &considered.rule))
-                {
+                if !matches.iter().any(|other| other.repeats(&considered)) {
                     matches.push(considered);
                 }
             }
@@ -124,12 +94,12 @@ impl Policy {
             canonical: target.to_string(),
             host: target.host.to_string(),
             second_reading: target.resource.as_deref().and_then(|resource| Readings::of(resource).once_decoded),
-            verdict,
-            list: denial.as_ref().map(|denial| denial.list().into()),
-            rule: denial.map(|denial| denial.rule),
-            group: inquiry.group().map(|group| group.to_string()),
+            verdict: if decision.is_denial() { "block" } else { "allow" },
+            list: decision.objection().map(|denial| denial.list().into()),
+            rule: decision.objection().map(|denial| denial.rule.clone()),
+            group: context.group().map(|group| group.to_string()),
             user: client.user.as_deref().map(String::from),
-            judged_by_host: target.scheme == Scheme::Https && seen.resource.is_none(),
+            judged_by_host: target.scheme == Scheme::Https && !is_path_seen,
             filter: FilterAnswer {
                 negatives: counts.negatives,
                 maybes: counts.maybes,
@@ -137,5 +107,32 @@ impl Policy {
             },
             matches,
         })
+    }
+
+    /// Whether this is the rule that the decision gives as its reason.
+    fn is_named_by(&self, decision: &Decision, found: &Match) -> bool {
+        let reason = match (decision.objection(), decision) {
+            (Some(denial), _) => Some((denial.list(), &denial.rule)),
+            (None, Decision::Pass(pass)) => pass.allowed_by.as_ref().map(|listing| (&*listing.list, &listing.rule)),
+            (None, Decision::Deny(_)) => None,
+        };
+        reason == Some((&self.part_of(found).name, &found.rule.to_string()))
+    }
+
+    fn describe_idleness(&self, context: &RequestContext, found: &Match, matches: &[Match]) -> Option<String> {
+        Some(match (self.why_idle(context, found, matches)?, &self.part_of(found).scope.group) {
+            (Idle::OtherClients, Some(group)) => format!("only for group \"{group}\""),
+            (Idle::OtherClients, None) => "not one of this client's lists".into(),
+            (Idle::OutsideHours, _) => "outside its list's hours".into(),
+            (Idle::Expired, _) => "expired".into(),
+            (Idle::OnlyLifts, _) => "lifts rules of its own list".into(),
+            (Idle::LiftedBy(lifter), _) => format!("lifted by {}", lifter.rule),
+        })
+    }
+}
+
+impl Considered {
+    fn repeats(&self, other: &Self) -> bool {
+        (&self.list, &self.rule, &self.outcome) == (&other.list, &other.rule, &other.outcome)
     }
 }

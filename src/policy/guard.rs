@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 
 use super::address::{Zone, classify};
-use super::{Inquiry, Policy};
+use super::{Policy, RequestContext};
 use crate::canonical::Target;
-use crate::config::Verdict;
 
 pub(super) const STRANGER: &str = "this client's address is not in guard.clients";
 
@@ -19,14 +18,14 @@ impl Policy {
     #[inline]
     pub(super) fn guard(
         &self,
-        inquiry: &Inquiry,
+        context: &RequestContext,
         target: &Target,
         address: Option<IpAddr>,
     ) -> Result<(), &'static str> {
         let guard = &self.config.settings.guard;
         let mut exceptions =
             guard.except.iter().filter(|entry| entry.covers(&target.host, address, target.port, false));
-        if !self.serves(inquiry.client) {
+        if !self.serves(context.client) {
             return Err(STRANGER);
         }
         if is_bad_port(target.port) && !guard.allow_ports.contains(&target.port) {
@@ -43,8 +42,8 @@ impl Policy {
         }
         let verdict = classify(address).and_then(|zone| match zone {
             Zone::Public => Ok(()),
-            _ if inquiry.profile.private_destinations == Verdict::Block => Err("private or loopback destination"),
-            _ if zone > classify(inquiry.client).unwrap_or(Zone::Public) => {
+            _ if context.blocks_private_destinations() => Err("private or loopback destination"),
+            _ if zone > classify(context.client).unwrap_or(Zone::Public) => {
                 Err("destination more private than the client")
             }
             _ => Ok(()),

@@ -1,31 +1,39 @@
 //! A client and a target become a decision, on one immutable set of rules and settings.
-//! Every way into bloomgate asks [`Policy::decide`].
+//!
+//! Every way into bloomgate asks [`Policy::decide`]. What to do with a tunnel, `check`, explanations and
+//! report-only are all views of that one decision.
 
 mod address;
+mod caveat;
+mod context;
 mod decision;
 mod explain;
 mod guard;
 mod pause;
+mod precedence;
 mod profile;
+mod tunnel;
 mod users;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-pub use decision::{Cleared, Decider, Decision, Denial, Pass};
+pub use context::{Client, RequestContext};
+pub use decision::{AuthorizedAddress, Decider, Decision, Denial, Error, Listing, Pass};
 pub use explain::Explanation;
-pub use pause::{Pause, Pauses};
-pub use profile::Client;
-use profile::{Profile, Profiles};
+pub use pause::{Pause, PauseScope, Pauses};
+use precedence::{Ruling, Trials};
+use profile::Profiles;
+pub use tunnel::{SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy, TunnelState};
 pub use users::Users;
 
-use crate::canonical::{Host, Target};
-use crate::config::{Action, Config, Destination, InspectMode, Verdict};
-use crate::index::{Counts, Error, Match, Search, Wait};
+use crate::canonical::Target;
+use crate::config::{Action, Config, Verdict};
+use crate::index::Wait;
 use crate::lists::Compiled;
 
 pub struct Policy {
-    pub config: Config,
+    pub config: Arc<Config>,
     pub compiled: Compiled,
     profiles: Profiles,
     /// Where bloomgate itself listens.
@@ -33,179 +41,102 @@ pub struct Policy {
     pauses: Arc<Pauses>,
 }
 
-/// One client's questions, and how the filter has answered them so far.
-pub struct Inquiry<'p> {
-    pub wait: Wait,
-    pub counts: Counts,
-    client: IpAddr,
-    profile: &'p Profile,
-}
-
-impl Inquiry<'_> {
-    pub fn group(&self) -> Option<&Arc<str>> {
-        self.profile.name.as_ref()
-    }
-}
-
 impl Policy {
-    pub fn new(config: Config, compiled: Compiled, own_addresses: Vec<SocketAddr>, pauses: Arc<Pauses>) -> Self {
-        Self { profiles: Profiles::new(&config), config, compiled, own_addresses, pauses }
+    pub fn new(config: Arc<Config>, compiled: Compiled, own_addresses: Vec<SocketAddr>, pauses: Arc<Pauses>) -> Self {
+        Self { profiles: Profiles::new(&config, &compiled), config, compiled, own_addresses, pauses }
     }
 
     #[inline]
-    pub fn inquire(&self, client: &Client, wait: Wait) -> Inquiry<'_> {
-        Inquiry { wait, counts: Counts::default(), client: client.address, profile: self.profiles.of(client) }
+    pub fn context(&self, client: &Client, wait: Wait) -> RequestContext<'_> {
+        RequestContext::new(client.address, self.profiles.of(client), wait)
     }
 
     /// The verdict on a canonical target, apart from what needs a resolved address.
     #[inline]
-    pub fn decide(&self, inquiry: &mut Inquiry, target: &Target) -> Result<Decision, Error> {
-        if let Err(reason) = self.guard(inquiry, target, target.host.address()) {
+    pub fn decide(&self, context: &mut RequestContext, target: &Target) -> Result<Decision, Error> {
+        if let Err(reason) = self.guard(context, target, target.host.address()) {
             return Ok(Decision::Deny(Denial::by_guard(reason)));
         }
-        let mut listed = self.strongest_rule(inquiry, target)?;
-        if let Some(inner) = target.host.address().and_then(address::embedded_ipv4) {
-            listed = listed
-                .into_iter()
-                .chain(self.address_denial(inquiry, target, inner.into())?)
-                .min_by_key(|(action, _)| *action);
+        let ruling = self.ruling(context, target, Trials::Ignored)?;
+        if !context.profile.missing.is_empty() {
+            self.require_lists(context, &ruling)?;
         }
-        Ok(match listed {
-            Some((Action::ForceBlock, denial)) => Decision::Deny(denial),
-            Some((Action::Allow, rule)) => Decision::Pass(Pass::allow_listed(rule.by)),
-            Some((Action::Block, denial)) => self.unless_waived(inquiry, denial),
-            None if inquiry.profile.default == Verdict::Block => self.unless_waived(inquiry, Denial::by_default()),
-            None => Decision::Pass(Pass::unlisted()),
-        })
+        self.enforce(context, ruling, |context| self.ruling(context, target, Trials::Counted))
     }
 
     /// Judges an address that a passed target leads to. Only the result of this can be dialled.
-    pub fn clear(
+    pub fn authorize_address(
         &self,
-        inquiry: &mut Inquiry,
+        context: &mut RequestContext,
         target: &Target,
-        pass: &mut Pass,
+        is_allow_listed: bool,
         address: IpAddr,
-    ) -> Result<Result<Cleared, Denial>, Error> {
+    ) -> Result<Result<AuthorizedAddress, Denial>, Error> {
         let address = address.to_canonical();
-        if let Err(reason) = self.guard(inquiry, target, Some(address)) {
+        if let Err(reason) = self.guard(context, target, Some(address)) {
             return Ok(Err(Denial::by_guard(reason)));
         }
+        let mut authorized = AuthorizedAddress { address: SocketAddr::new(address, target.port), waived: None };
         // Range lists such as FireHOL's hold the private ranges, which would take every local name with them.
-        if target.host.address().is_none() && self.compiled.index.has_addresses() && address::is_public(address) {
-            for address in std::iter::once(address).chain(address::embedded_ipv4(address).map(IpAddr::from)) {
-                match self.address_denial(inquiry, target, address)? {
-                    Some((Action::ForceBlock, denial)) => return Ok(Err(denial)),
-                    Some((_, denial)) if pass.allowed_by.is_none() => match self.unless_waived(inquiry, denial) {
-                        Decision::Deny(denial) => return Ok(Err(denial)),
-                        Decision::Pass(waiver) => pass.waived = pass.waived.take().or(waiver.waived),
-                    },
-                    _ => {}
-                }
-            }
+        if target.host.address().is_some() || !self.compiled.index.has_addresses() || !address::is_public(address) {
+            return Ok(Ok(authorized));
         }
-        Ok(Ok(Cleared(SocketAddr::new(address, target.port))))
-    }
-
-    /// Whether inspection is on, and this host is not exempt from it.
-    #[inline]
-    pub fn may_inspect(&self, target: &Target) -> bool {
-        let inspect = &self.config.settings.inspect;
-        inspect.mode == InspectMode::Listed && !Destination::any_names(&inspect.never, &target.host, target.port)
-    }
-
-    /// Whether a tunnel to this host is decrypted, so that its paths can be judged.
-    #[inline]
-    pub fn inspects(&self, inquiry: &Inquiry, target: &Target) -> Result<bool, Error> {
-        Ok(self.may_inspect(target)
-            && (Destination::any_names(&self.config.settings.inspect.hosts, &target.host, target.port)
-                || self.has_path_rules(inquiry, target)?))
-    }
-
-    /// Lists count here whatever their hours, since a connection may last into them.
-    pub fn has_path_rules(&self, inquiry: &Inquiry, target: &Target) -> Result<bool, Error> {
-        let parts = self.compiled.index.parts_with_paths(target, inquiry.wait)?;
-        Ok(parts.into_iter().any(|part| inquiry.profile.lists[self.compiled.parts[part].list]))
-    }
-
-    /// What the proxy would get to see of a URL: for https, the host alone unless it is inspected.
-    #[inline]
-    pub fn as_seen<'t>(&self, inquiry: &Inquiry, mut target: Target<'t>) -> Result<Target<'t>, Error> {
-        if target.scheme == crate::canonical::Scheme::Https && !self.inspects(inquiry, &target)? {
-            target.resource = None;
+        let rule = |context: &mut RequestContext, trials| {
+            Ok(match self.resolved_ruling(context, authorized.address, trials)? {
+                Ruling::Block(_) if is_allow_listed => Ruling::Unlisted,
+                ruling => ruling,
+            })
+        };
+        let ruling = rule(context, Trials::Ignored)?;
+        match self.enforce(context, ruling, |context| rule(context, Trials::Counted))? {
+            Decision::Deny(denial) => return Ok(Err(denial)),
+            Decision::Pass(pass) => authorized.waived = pass.waived,
         }
-        Ok(target)
+        Ok(Ok(authorized))
     }
 
+    /// Applies pauses and `enforce = false`. They let a request through, with the denial that it would have had.
     #[inline]
-    fn search<'a>(&'a self, inquiry: &mut Inquiry, target: &'a Target) -> Result<Vec<Match<'a>>, Error> {
-        let mut search = Search { wait: inquiry.wait, matches: Vec::new(), counts: inquiry.counts };
-        self.compiled.index.search(target, &mut search)?;
-        inquiry.counts = search.counts;
-        Ok(search.matches)
-    }
-
-    #[inline]
-    fn strongest_rule(&self, inquiry: &mut Inquiry, target: &Target) -> Result<Option<(Action, Denial)>, Error> {
-        let matches = self.search(inquiry, target)?;
-        Ok(self.winner(inquiry, &matches).map(|found| self.denial(found)))
-    }
-
-    fn address_denial(
+    fn enforce(
         &self,
-        inquiry: &mut Inquiry,
-        target: &Target,
-        address: IpAddr,
-    ) -> Result<Option<(Action, Denial)>, Error> {
-        let literal = Target::tunnel(Host::from(address), target.port);
-        let mut matches = self.search(inquiry, &literal)?;
-        // A wildcard or regex is about the text of a URL, where this address does not appear.
-        matches.retain(|found| !matches!(found.rule.matcher, crate::rules::Matcher::Pattern(_)));
-        Ok(self
-            .winner(inquiry, &matches)
-            .map(|found| self.denial(found))
-            .filter(|(action, _)| *action != Action::Allow))
+        context: &mut RequestContext,
+        ruling: Ruling,
+        with_trial_lists: impl FnOnce(&mut RequestContext) -> Result<Ruling, Error>,
+    ) -> Result<Decision, Error> {
+        let mut pass = match ruling {
+            Ruling::Unlisted => Pass { allowed_by: None, waived: None },
+            Ruling::Allow(listing) => Pass { allowed_by: Some(listing), waived: None },
+            Ruling::Block(denial) if self.waives_blocks(context) => Pass { allowed_by: None, waived: Some(denial) },
+            Ruling::Block(denial) | Ruling::ForceBlock(denial) => return Ok(Decision::Deny(denial)),
+        };
+        if std::mem::take(&mut context.has_met_trial_list)
+            && let Ruling::Block(denial) | Ruling::ForceBlock(denial) = with_trial_lists(context)?
+        {
+            pass.waived = Some(denial);
+        }
+        Ok(Decision::Pass(pass))
     }
 
-    /// `force-block`, then `allow`, then `block`; among equals, the first list in the config.
-    #[inline]
-    fn winner<'m, 'a>(&self, inquiry: &Inquiry, matches: &'m [Match<'a>]) -> Option<&'m Match<'a>> {
-        let in_force = matches.iter().filter(|found| {
-            !found.rule.effect.is_exception()
-                && !found.rule.withdraws
-                && self.applies(inquiry, found)
-                && self.lifter(found, matches).is_none()
-        });
-        in_force.min_by_key(|found| (self.config.lists[self.list_of(found)].action, self.list_of(found)))
+    fn waives_blocks(&self, context: &RequestContext) -> bool {
+        !context.profile.enforce || self.pauses.covers(context)
     }
 
-    /// The exception or `$badfilter`, in the same list, that takes a rule out of force.
-    fn lifter<'m, 'a>(&self, found: &Match, matches: &'m [Match<'a>]) -> Option<&'m Match<'a>> {
-        let lifts = |a: &Match, b: &Match| a.rule.lifts(&b.rule) && self.list_of(a) == self.list_of(b);
-        matches.iter().find(|lifter| lifts(lifter, found) && !matches.iter().any(|other| lifts(other, lifter)))
-    }
-
-    fn applies(&self, inquiry: &Inquiry, found: &Match) -> bool {
-        let list = self.list_of(found);
-        inquiry.profile.lists[list]
-            && self.config.lists[list].schedule.as_ref().is_none_or(|hours| hours.includes(jiff::Timestamp::now()))
-    }
-
-    fn list_of(&self, found: &Match) -> usize {
-        self.compiled.parts[found.part].list
-    }
-
-    fn denial(&self, found: &Match) -> (Action, Denial) {
-        let part = &self.compiled.parts[found.part];
-        let mut rule = String::with_capacity(64);
-        let _ = std::fmt::Write::write_fmt(&mut rule, format_args!("{}", found.rule));
-        (self.config.lists[part.list].action, Denial { by: Decider::List(part.name.clone()), rule })
-    }
-
-    fn unless_waived(&self, inquiry: &Inquiry, denial: Denial) -> Decision {
-        match inquiry.profile.enforce && !self.pauses.covers(inquiry.client) {
-            true => Decision::Deny(denial),
-            false => Decision::Pass(Pass::waiving(denial)),
+    /// Fails if a list that has no copy yet could change what happens to the request.
+    #[cold]
+    fn require_lists(&self, context: &RequestContext, ruling: &Ruling) -> Result<(), Error> {
+        let enforces = !self.waives_blocks(context);
+        let could_matter = |action| match (action, ruling) {
+            (_, Ruling::ForceBlock(_)) => false,
+            (Action::ForceBlock, Ruling::Block(_)) => !enforces,
+            (Action::ForceBlock, _) => true,
+            (Action::Allow, Ruling::Block(_)) | (Action::Block, Ruling::Unlisted) => enforces,
+            (Action::Block, Ruling::Allow(_)) => enforces && context.profile.default == Verdict::Block,
+            _ => false,
+        };
+        let mut missing = context.profile.missing.iter().map(|&list| &self.config.lists[list]);
+        match missing.find(|list| could_matter(list.action) && context.is_within_hours(list)) {
+            Some(list) => Err(Error::NoCopy(list.name.clone())),
+            None => Ok(()),
         }
     }
 }

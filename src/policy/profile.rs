@@ -3,63 +3,62 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::config::{Action, Config, Group, Source, Verdict};
-
-#[derive(Clone, Debug)]
-pub struct Client {
-    pub address: IpAddr,
-    pub user: Option<Arc<str>>,
-}
-
-impl Client {
-    pub fn new(address: IpAddr, user: Option<Arc<str>>) -> Self {
-        Self { address: address.to_canonical(), user }
-    }
-}
+use super::Client;
+use crate::config::{Config, Group, Verdict};
+use crate::lists::{Compiled, Part};
 
 pub(super) struct Profile {
     pub name: Option<Arc<str>>,
-    /// For each of the config's lists, whether it applies.
-    pub lists: Vec<bool>,
+    /// For each part of the index, whether it applies.
+    pub parts: Vec<bool>,
+    /// Its lists that have no copy yet, apart from those on trial.
+    pub missing: Vec<usize>,
     pub default: Verdict,
+    pub is_closed: bool,
     pub enforce: bool,
-    pub private_destinations: Verdict,
+    pub blocks_private_destinations: bool,
+}
+
+impl Profile {
+    fn new(config: &Config, compiled: &Compiled, group: Option<&Group>) -> Self {
+        let settings = &config.settings;
+        let applies = |part: &Part| match (&config.lists[part.list], &part.scope.group) {
+            (_, Some(name)) => group.is_some_and(|group| group.name == *name),
+            (list, None) => config.has_list(group, list, part.category.as_deref()),
+        };
+        let is_missing = |&at: &usize| {
+            let list = &config.lists[at];
+            compiled.lists[at].is_none() && list.enforce && config.has_list(group, list, None)
+        };
+        Self {
+            name: group.map(|group| group.name.as_str().into()),
+            parts: compiled.parts.iter().map(applies).collect(),
+            missing: (0..config.lists.len()).filter(is_missing).collect(),
+            default: group.and_then(|group| group.default).unwrap_or(settings.default),
+            is_closed: group.is_some_and(Group::is_closed),
+            enforce: group.and_then(|group| group.enforce).unwrap_or(settings.enforce),
+            blocks_private_destinations: config.blocks_private_destinations(group),
+        }
+    }
 }
 
 pub(super) struct Profiles {
     /// One for each group in order, then one for everyone else.
-    all: Vec<Profile>,
+    pub all: Vec<Profile>,
     /// Every group's ranges as first and last address, in group order.
     ranges: Vec<(u128, u128, usize)>,
     users: std::collections::HashMap<String, usize>,
 }
 
 impl Profiles {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, compiled: &Compiled) -> Self {
         let settings = &config.settings;
-        let profile = |group: Option<&Group>| {
-            let chosen = group.and_then(|group| group.lists.as_ref());
-            let lists = config.lists.iter().map(|list| {
-                list.action == Action::ForceBlock
-                    || matches!(list.source, Source::Own(_))
-                    || chosen.is_none_or(|names| names.contains(&list.name))
-            });
-            Profile {
-                name: group.map(|group| group.name.as_str().into()),
-                lists: lists.collect(),
-                default: group.and_then(|group| group.default).unwrap_or(settings.default),
-                enforce: group.and_then(|group| group.enforce).unwrap_or(settings.enforce),
-                private_destinations: group
-                    .and_then(|group| group.private_destinations)
-                    .unwrap_or(settings.guard.private_destinations),
-            }
-        };
         let groups = || settings.groups.iter().enumerate();
         let ranges = groups().flat_map(|(at, group)| {
             group.clients.0.iter().map(move |range| (number(range.network()), number(range.broadcast()), at))
         });
         Self {
-            all: settings.groups.iter().map(Some).chain([None]).map(profile).collect(),
+            all: config.audiences().map(|group| Profile::new(config, compiled, group)).collect(),
             ranges: ranges.collect(),
             users: groups()
                 .rev()

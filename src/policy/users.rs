@@ -12,8 +12,9 @@ use aws_lc_rs::hmac;
 
 use crate::os::files::{Readers, lock_beside, read_text, write_atomically};
 
+#[derive(Clone)]
 pub struct Users {
-    accounts: HashMap<Arc<str>, Account>,
+    accounts: HashMap<Arc<str>, Arc<Account>>,
     key: hmac::Key,
 }
 
@@ -24,8 +25,12 @@ struct Account {
 }
 
 impl Users {
-    /// A missing file has no users.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn none() -> Result<Self> {
+        Ok(Self { accounts: HashMap::new(), key: hmac::Key::new(hmac::HMAC_SHA256, &crate::os::random::<32>()?) })
+    }
+
+    /// A missing file has no users. Passwords that were verified stay so, where their hash is the same.
+    pub fn reloaded(&self, path: &Path) -> Result<Self> {
         let mut accounts = HashMap::new();
         for (line, number) in read_text(path)?.lines().map(str::trim).zip(1..) {
             if line.is_empty() || line.starts_with('#') {
@@ -38,9 +43,11 @@ impl Users {
                     path.display()
                 )
             })?;
-            accounts.insert(name.into(), Account { hash, proven: OnceLock::new() });
+            let unchanged = self.accounts.get(name).filter(|account| account.hash == hash).cloned();
+            accounts
+                .insert(name.into(), unchanged.unwrap_or_else(|| Arc::new(Account { hash, proven: OnceLock::new() })));
         }
-        Ok(Self { accounts, key: hmac::Key::new(hmac::HMAC_SHA256, &crate::os::random::<32>()?) })
+        Ok(Self { accounts, key: self.key.clone() })
     }
 
     /// Adds a user or changes a password; with no password, removes the user. Returns whether the user existed.
@@ -61,6 +68,15 @@ impl Users {
         write_atomically(path, text.as_bytes(), Readers::Owner)
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(!old.is_empty())
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let is_kept = |(name, account)| other.accounts.get(name).is_some_and(|other| Arc::ptr_eq(account, other));
+        self.len() == other.len() && self.accounts.iter().all(is_kept)
+    }
+
+    pub fn len(&self) -> usize {
+        self.accounts.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -91,12 +107,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_password_needs_the_slow_hash_only_once() {
+    fn a_password_needs_the_slow_hash_only_once_until_it_changes() {
         let folder = tempfile::tempdir().unwrap();
-        Users::set(&folder.path().join("users"), "ann", Some("right")).unwrap();
-        let users = Users::load(&folder.path().join("users")).unwrap();
+        let path = folder.path().join("users");
+        Users::set(&path, "ann", Some("right")).unwrap();
+        let users = Users::none().unwrap().reloaded(&path).unwrap();
         assert_eq!((users.verify("ann", b"wrong"), users.recognise("ann", b"right")), (None, None));
         assert!(users.verify("ann", b"right").is_some());
+
+        Users::set(&path, "bob", Some("other")).unwrap();
+        let users = users.reloaded(&path).unwrap();
         assert_eq!((users.recognise("ann", b"right"), users.recognise("ann", b"wrong")), (Some("ann".into()), None));
+        Users::set(&path, "ann", Some("new")).unwrap();
+        assert_eq!(users.reloaded(&path).unwrap().recognise("ann", b"right"), None);
     }
 }

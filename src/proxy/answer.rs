@@ -31,6 +31,8 @@ pub struct Failure {
     /// One of RFC 9209's error types.
     kind: &'static str,
     pub cause: Cow<'static, str>,
+    /// The parent proxy is at fault, so that all traffic may be failing.
+    pub is_at_parent: bool,
 }
 
 impl From<Failure> for Refusal {
@@ -41,7 +43,7 @@ impl From<Failure> for Refusal {
 
 impl Failure {
     pub fn new(status: StatusCode, kind: &'static str, cause: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, kind, cause: cause.into() }
+        Self { status, kind, cause: cause.into(), is_at_parent: false }
     }
 
     pub fn bad_request(cause: impl Into<Cow<'static, str>>) -> Self {
@@ -87,7 +89,7 @@ impl Failure {
     }
 
     pub fn at_parent(self) -> Self {
-        Self { cause: format!("the parent proxy: {}", self.cause).into(), ..self }
+        Self { cause: format!("the parent proxy: {}", self.cause).into(), is_at_parent: true, ..self }
     }
 
     fn response(&self) -> Response<Bytes> {
@@ -118,7 +120,7 @@ impl Refusal {
         };
         let url = target.map(Target::as_sent).unwrap_or_default();
         let text = PageText { url: &url, list: denial.list(), rule: &denial.rule, why: &why_link(session, &url) };
-        let page = session.worker.live.snapshot().equipment.block_page.render(&text);
+        let page = session.worker.live.snapshot().resources.block_page.render(&text);
         let mut response = own_response(StatusCode::FORBIDDEN, "text/html; charset=utf-8", page);
         let kind = if denial.by == Decider::Guard { "destination_ip_prohibited" } else { "http_request_denied" };
         response.headers_mut().extend(proxy_status(kind, &[denial.list(), ": ", &denial.rule]));

@@ -155,7 +155,10 @@ async fn carry_out(
         (Some(link), Some(changes)) => {
             let names = [route.target.host.borrowed(), target.host.borrowed()]
                 .map(|host| Target { host, ..target.clone() }.into_owned());
-            let passage = Passage::new(case.client.clone(), names.into(), link.address(), changes);
+            let waiver = case.take_waiver();
+            let passage =
+                Passage::new(case.client.clone(), names.into(), changes).switched(link.address(), waiver.is_some());
+            case.waive(waiver);
             *session.handover.lock() = Some(Box::new(tunnel::Handover::Upgrade(link, passage)));
         }
         (Some(_), None) => {

@@ -18,6 +18,18 @@ impl<'a> Rule<'a> {
         }
     }
 
+    /// Whether both were written alike, although an allow list reads a path more strictly.
+    pub fn names_the_same_as(&self, other: &Rule) -> bool {
+        match (&self.matcher, &other.matcher) {
+            (Matcher::Site(own), Matcher::Site(other)) => {
+                (&own.host, own.port, own.comparable_path()) == (&other.host, other.port, other.comparable_path())
+                    && (own.reach == other.reach || own.path.is_some())
+            }
+            (Matcher::Pattern(own), Matcher::Pattern(other)) => own.written == other.written,
+            (own, other) => own == other,
+        }
+    }
+
     /// The plainest request that the rule is about. `None` for a wildcard with no literal host.
     pub fn example(&self) -> Option<Target<'static>> {
         if let Matcher::Range(range) = &self.matcher {
@@ -49,17 +61,20 @@ impl<'a> Rule<'a> {
 }
 
 impl Site<'_> {
+    fn comparable_path(&self) -> Option<String> {
+        self.path.as_deref().map(|path| canonical_resource(path).to_ascii_lowercase())
+    }
+
     fn is_within(&self, other: &Site) -> bool {
         let is_host_within = if self.host == other.host {
             self.reach == other.reach || other.reach == Reach::Subtree
         } else {
             self.host.is_within(&other.host) && other.reach != Reach::Exact
         };
-        let comparable = |path: &str| canonical_resource(path).to_ascii_lowercase();
-        let is_path_within = match (&self.path, &other.path) {
+        let is_path_within = match (self.comparable_path(), other.comparable_path()) {
             (_, None) => true,
             (None, Some(_)) => false,
-            (Some(own), Some(other)) => covers(&comparable(other), &comparable(own)),
+            (Some(own), Some(other)) => covers(&other, &own),
         };
         is_host_within && is_path_within && other.port.is_none_or(|port| self.port == Some(port))
     }

@@ -41,6 +41,8 @@ pub enum Skip {
     EmptyCell,
     #[error("a second host or URL in a row, outside the rule column")]
     OtherColumn,
+    #[error("the braces before a rule take only group = \"NAME\" and until = \"2027-01-31T08:00:00Z\"")]
+    Scope,
 }
 
 impl Skip {

@@ -21,15 +21,9 @@ use crate::os::trust::read_certificates;
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(30);
 
-/// The certificate's file and the key's.
-fn files(settings: &Settings) -> (PathBuf, PathBuf) {
-    let own = || (settings.state_dir.join("ca.pem"), settings.state_dir.join("ca-key.pem"));
-    settings.inspect.ca_cert.clone().zip(settings.inspect.ca_key.clone()).unwrap_or_else(own)
-}
-
 /// Makes a CA unless any part of one is there. Returns the certificate's path, and whether it is new.
 pub fn create_authority(settings: &Settings) -> Result<(PathBuf, bool)> {
-    let (certificate_file, key_file) = files(settings);
+    let (certificate_file, key_file) = settings.authority_files();
     let _lock = lock_beside(&certificate_file)?;
     if certificate_file.symlink_metadata().is_ok() || key_file.symlink_metadata().is_ok() {
         Authority::load(settings).context("part of a CA is already there, and is never overwritten")?;
@@ -58,6 +52,8 @@ fn params(common_name: &str, life: Duration) -> Result<CertificateParams> {
 }
 
 pub(super) struct Authority {
+    /// The CA's own certificate, then any above it.
+    pub chain: Vec<CertificateDer<'static>>,
     issuer: Issuer<'static, KeyPair>,
     /// What a client needs between a leaf and the root that it trusts.
     intermediates: Vec<CertificateDer<'static>>,
@@ -67,7 +63,7 @@ pub(super) struct Authority {
 
 impl Authority {
     pub fn load(settings: &Settings) -> Result<Self> {
-        let (certificate_file, key_file) = files(settings);
+        let (certificate_file, key_file) = settings.authority_files();
         let (name, key_name) = (certificate_file.display(), key_file.display());
         ensure!(
             certificate_file.exists(),
@@ -91,6 +87,7 @@ impl Authority {
             issuer: Issuer::from_ca_cert_der(&chain[0], key).with_context(|| format!("cannot sign with {name}"))?,
             intermediates: if parsed.subject() == parsed.issuer() { Vec::new() } else { chain.clone() },
             leaf_key: (leaf_key, signer),
+            chain: chain.clone(),
         })
     }
 

@@ -4,14 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use rustls::pki_types::TrustAnchor;
 use rustls::server::{ResolvesServerCert, ResolvesServerCertUsingSni};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::authority::Authority;
 use crate::canonical::Host;
 use crate::config::Settings;
-use crate::os::trust::{cryptography, verifying_client};
+use crate::os::trust::{client_trusting, cryptography, trusted_roots};
 
 const MOST_LEAVES: usize = 2048;
 const LEAF_REUSE: Duration = Duration::from_secs(24 * 3600);
@@ -25,12 +27,16 @@ pub struct Inspector {
     to_clients: ServerConfig,
     /// Without and with HTTP/2.
     to_origins: [Arc<ClientConfig>; 2],
+    roots_digest: u128,
 }
 
 impl Inspector {
     pub fn load(settings: &Settings) -> Result<Self> {
         let authority = Authority::load(settings)?;
-        let verifying = verifying_client(&settings.inspect.extra_roots)?;
+        let roots = trusted_roots(&settings.inspect.extra_roots)?;
+        let hash = |root: &TrustAnchor| xxh3_128(&[&*root.subject, &*root.subject_public_key_info].concat());
+        let roots_digest = roots.roots.iter().map(hash).fold(0, u128::wrapping_add);
+        let verifying = client_trusting(roots)?;
         let to_origins = [false, true].map(|offers_http2| {
             let mut config = verifying.clone();
             config.alpn_protocols = protocols(offers_http2);
@@ -40,7 +46,12 @@ impl Inspector {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
-        Ok(Self { authority, leaves: Mutex::default(), to_clients, to_origins })
+        Ok(Self { authority, leaves: Mutex::default(), to_clients, to_origins, roots_digest })
+    }
+
+    /// Whether it has the same CA and trusts the same roots, so that the other's certificates and connections hold.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.authority.chain == other.authority.chain && self.roots_digest == other.roots_digest
     }
 
     pub fn posing_as(&self, host: &Host<'static>, offers_http2: bool) -> Result<Arc<ServerConfig>> {

@@ -8,7 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::HeaderMap;
+use hyper::{HeaderMap, StatusCode};
 use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::resolve::Answer;
 use super::{Layer, Route, parent};
 use crate::canonical::Host;
-use crate::config::Destination;
+use crate::index::Wait;
+use crate::policy::{AuthorizedAddress, Decider};
 use crate::proxy::Worker;
 use crate::proxy::answer::{Failure, Refusal, is_shortage};
 use crate::proxy::case::Case;
@@ -38,17 +39,19 @@ pub async fn dial(case: &mut Case, route: &Route<'_>, headers: &HeaderMap) -> Re
     let (worker, target) = (case.worker, route.target);
     let (parent, patience) = {
         let snapshot = worker.live.snapshot();
-        let upstream = &snapshot.settings().upstream;
-        let parent =
-            upstream.proxy.as_ref().filter(|_| !Destination::any_names(&upstream.bypass, &target.host, target.port));
+        let parent = snapshot.settings().upstream.parent_for(&target.host, target.port);
         (parent.cloned(), snapshot.settings().timeouts.connect)
     };
     let host = parent.as_ref().map_or(&target.host, |parent| &parent.host);
-    let mut answer = resolve(worker, host).await?;
+    if parent.is_some() {
+        guard_name_for_parent(case, route).await?;
+    }
+    let blame = |failure: Failure| if parent.is_some() { failure.at_parent() } else { failure };
+    let mut answer = resolve(worker, host).await.map_err(blame)?;
     let (socket, address) = loop {
         let addresses = match &parent {
             Some(parent) => answer.addresses.iter().map(|&address| SocketAddr::new(address, parent.port)).collect(),
-            None => cleared(case, route, &answer.addresses).await?,
+            None => authorized(case, route, &answer.addresses).await?,
         };
         let error = match timeout(patience, race(&addresses)).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
             Ok(connected) => break connected,
@@ -61,8 +64,7 @@ pub async fn dial(case: &mut Case, route: &Route<'_>, headers: &HeaderMap) -> Re
         let fresh = if answer.is_cached { resolve(worker, host).await.ok() } else { None };
         match fresh.filter(|fresh| fresh.addresses.iter().any(|address| !answer.addresses.contains(address))) {
             Some(fresh) => answer = Answer { is_cached: false, ..fresh },
-            None if parent.is_some() => return Err(Failure::of_dial(&error).at_parent().into()),
-            None => return Err(Failure::of_dial(&error).into()),
+            None => return Err(blame(Failure::of_dial(&error)).into()),
         }
     };
     match parent {
@@ -71,7 +73,7 @@ pub async fn dial(case: &mut Case, route: &Route<'_>, headers: &HeaderMap) -> Re
         Some(_) => {
             let tunnelled = Box::pin(timeout(patience * 2, parent::tunnel(worker, socket, target, headers))).await;
             Ok(tunnelled
-                .map_err(|_| Failure::timeout("connection_timeout", "the parent proxy did not answer in time"))??)
+                .map_err(|_| Failure::timeout("connection_timeout", "it did not answer in time").at_parent())??)
         }
     }
 }
@@ -84,17 +86,47 @@ async fn resolve(worker: &Worker, host: &Host<'_>) -> Result<Answer, Failure> {
     worker.proxy.resolver.resolve(host.as_str(), patience).await
 }
 
-/// The addresses that may be dialled, or the reason why the first may not.
-async fn cleared(case: &mut Case, route: &Route<'_>, addresses: &[IpAddr]) -> Result<Vec<SocketAddr>, Refusal> {
+/// A parent resolves names itself. Where private destinations are blocked, a name that leads to one from here
+/// is refused all the same. Any of its addresses will do for that, since the parent picks.
+pub async fn guard_name_for_parent(case: &mut Case, route: &Route<'_>) -> Result<(), Refusal> {
+    let worker = case.worker;
+    let is_guarded = worker.live.snapshot().policy.context(&case.client, Wait::Forbidden).blocks_private_destinations();
+    if !is_guarded || route.target.host.address().is_some() {
+        return Ok(());
+    }
+    let answer = match resolve(worker, &route.target.host).await {
+        Ok(answer) => answer,
+        Err(failure) if failure.status == StatusCode::SERVICE_UNAVAILABLE => return Err(failure.into()),
+        Err(_) => return Ok(()),
+    };
+    for &address in answer.addresses.iter() {
+        match case.authorize(route, address).await {
+            Err(Refusal::Denied(denial)) if denial.by != Decider::Guard => {}
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(())
+}
+
+/// The addresses that may be dialled, or the reason why the first may not. Those that a list objects to
+/// are used only in a pause or with `enforce = false`, and only if there are no others.
+async fn authorized(case: &mut Case, route: &Route<'_>, addresses: &[IpAddr]) -> Result<Vec<SocketAddr>, Refusal> {
     let (mut allowed, mut first_denial) = (Vec::new(), None);
     for &address in addresses {
-        match case.clear(route.target, &route.pass, address).await {
-            Ok(cleared) => allowed.push(cleared.address()),
+        match case.authorize(route, address).await {
+            Ok(authorized) => allowed.push(authorized),
             Err(denial @ Refusal::Denied(_)) => first_denial = first_denial.or(Some(denial)),
             Err(failure) => return Err(failure),
         }
     }
-    first_denial.filter(|_| allowed.is_empty()).map_or(Ok(allowed), Err)
+    if allowed.iter().any(|authorized| authorized.waived.is_none()) {
+        allowed.retain(|authorized| authorized.waived.is_none());
+    }
+    match (allowed.first_mut(), first_denial) {
+        (None, Some(denial)) => return Err(denial),
+        (first, _) => case.waive(first.and_then(|first| first.waived.take())),
+    }
+    Ok(allowed.iter().map(AuthorizedAddress::address).collect())
 }
 
 async fn race(addresses: &[SocketAddr]) -> io::Result<(TcpStream, SocketAddr)> {

@@ -11,6 +11,7 @@ use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{Request, Response, StatusCode, Uri, Version, header};
 
 use super::body::{Upload, finish_upload, without_waking};
+use super::dial::guard_name_for_parent;
 use super::link::Protocol;
 use super::{Content, Layer, Link, Route, dial, parent};
 use crate::proxy::answer::{Failure, Refusal};
@@ -69,19 +70,19 @@ pub async fn exchange(
 /// A pooled link's address is judged again, since it may have been dialled for another client.
 #[inline]
 async fn reusable_link(session: &Session, case: &mut Case, route: &Route<'_>) -> Result<Option<Box<Link>>, Refusal> {
-    let (worker, edition) = (session.worker, session.worker.live.snapshot().equipment.edition);
+    let (worker, generation) = (session.worker, session.worker.live.snapshot().resources.generation);
     let pinned = {
         let mut pinned = session.pinned.lock();
         let is_usable = pinned.as_mut().is_some_and(|link| link.leads_to(route) && link.is_idle());
         is_usable.then(|| pinned.as_ref()?.share().or_else(|| pinned.take())).flatten()
     };
-    let Some(link) = pinned.or_else(|| worker.pool.take(route, edition, case.started)) else { return Ok(None) };
-    let Some(address) = link.address() else { return Ok(link.wake().await) };
-    match case.clear(route.target, &route.pass, address).await {
-        Ok(_) => Ok(link.wake().await),
-        Err(Refusal::Denied(_)) => Ok(None),
-        Err(failure) => Err(failure),
+    let Some(link) = pinned.or_else(|| worker.pool.take(route, generation, case.started)) else { return Ok(None) };
+    match link.address() {
+        Some(address) if !case.may_reuse(route, address).await? => return Ok(None),
+        Some(_) => {}
+        None => Box::pin(guard_name_for_parent(case, route)).await?,
     }
+    Ok(link.wake().await)
 }
 
 async fn new_link(
@@ -92,7 +93,7 @@ async fn new_link(
 ) -> Result<Box<Link>, Refusal> {
     let mut dialled = session.inside.as_ref().and_then(|inside| inside.take_spare());
     if let Some(address) = dialled.as_ref().and_then(|spare| spare.address)
-        && case.clear(route.target, &route.pass, address).await.is_err()
+        && !case.may_reuse(route, address).await?
     {
         dialled = None;
     }

@@ -41,7 +41,7 @@ pub(super) struct Identity {
     port: u16,
     layer: Layer,
     pub address: Option<IpAddr>,
-    edition: u64,
+    generation: u64,
     opened: Instant,
 }
 
@@ -77,13 +77,13 @@ impl Protocol {
 impl Link {
     pub(super) async fn open(worker: &Worker, route: &Route<'_>, dialled: Dialled) -> Result<Box<Self>, Failure> {
         let broken = |error: hyper::Error| Failure::bad_gateway("connection_terminated", error.to_string());
-        let (equipment, patience) = {
+        let (resources, patience) = {
             let snapshot = worker.live.snapshot();
-            (snapshot.equipment.clone(), snapshot.settings().timeouts.connect)
+            (snapshot.resources.clone(), snapshot.settings().timeouts.connect)
         };
         let stream = match route.layer {
             Layer::Tls { name, offers_http2 } => {
-                let inspector = equipment
+                let inspector = resources
                     .inspector
                     .as_ref()
                     .ok_or_else(|| Failure::unready("inspection has been turned off".into()))?;
@@ -115,7 +115,7 @@ impl Link {
             port: route.target.port,
             layer,
             address: dialled.address,
-            edition: equipment.edition,
+            generation: resources.generation,
             opened,
         };
         Ok(Box::new(Self { identity, protocol, last_used: opened, is_private: false }))
@@ -143,8 +143,8 @@ impl Link {
         self.identity.port == port && matches!(self.identity.layer, Layer::Tls { .. })
     }
 
-    pub(super) fn is_current(&self, edition: u64, now: Instant) -> bool {
-        self.identity.edition == edition && now.duration_since(self.identity.opened) < LONGEST_LIFE
+    pub(super) fn is_current(&self, generation: u64, now: Instant) -> bool {
+        self.identity.generation == generation && now.duration_since(self.identity.opened) < LONGEST_LIFE
     }
 
     /// Frees the buffers of an idle link that is not encrypted.

@@ -13,7 +13,7 @@ use crate::proxy::answer::Failure;
 
 pub(super) fn introduce(worker: &Worker, headers: &mut HeaderMap) {
     let credentials =
-        worker.live.snapshot().settings().upstream.proxy.as_ref().and_then(|parent| parent.authorization.clone());
+        worker.live.snapshot().settings().upstream.parent.as_ref().and_then(|parent| parent.authorization.clone());
     headers.extend(credentials.map(|value| (header::PROXY_AUTHORIZATION, value)));
     headers.append(header::VIA, worker.proxy.via.clone());
 }
@@ -26,7 +26,8 @@ pub(super) fn refusal(status: StatusCode) -> Failure {
         StatusCode::LOOP_DETECTED => Failure::new(status, "proxy_loop_detected", cause),
         StatusCode::GATEWAY_TIMEOUT => Failure::new(status, "connection_timeout", cause),
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-            Failure::bad_gateway("proxy_configuration_error", cause + "; check the credentials in upstream.proxy")
+            let cause = format!("it answered {status}; check the credentials in upstream.proxy");
+            Failure::bad_gateway("proxy_configuration_error", cause).at_parent()
         }
         _ => Failure::bad_gateway("destination_unavailable", cause),
     }
@@ -39,7 +40,7 @@ pub(super) async fn tunnel(
     headers: &HeaderMap,
 ) -> Result<Dialled, Failure> {
     let broken = |error: &dyn std::error::Error| {
-        Failure::bad_gateway("connection_terminated", format!("the parent proxy gave no answer: {error}"))
+        Failure::bad_gateway("connection_terminated", format!("it gave no answer: {error}")).at_parent()
     };
     let authority = target.host_only().to_string();
     let request = Request::connect(&authority).header(header::HOST, &authority).body(Empty::<bytes::Bytes>::new());

@@ -32,13 +32,13 @@ impl Pool {
     }
 
     /// The most recently used, which is the least likely to have been closed.
-    pub(super) fn take(&self, route: &Route, edition: u64, now: Instant) -> Option<Box<Link>> {
+    pub(super) fn take(&self, route: &Route, generation: u64, now: Instant) -> Option<Box<Link>> {
         let Idle { by_host, count } = &mut *self.idle.lock();
         let links = by_host.get_mut(route.target.host.as_str())?;
         while let Some(at) = links.iter().rposition(|link| link.leads_to(route)) {
             *count -= 1;
             let mut link = links.remove(at);
-            if link.is_current(edition, now) && link.is_idle() {
+            if link.is_current(generation, now) && link.is_idle() {
                 link.last_used = now;
                 return Some(link);
             }

@@ -62,13 +62,11 @@ impl Inside {
             }
             (client, _) => (client, first_bytes),
         };
-        let (mut passage, is_dead_end) = (self.passage.clone(), self.is_dead_end());
-        let is_outdated =
-            async { if is_dead_end { passage.next_change().await } else { passage.stays_allowed(worker).await } };
+        let mut passage = self.passage.clone();
         tokio::select! {
             biased;
             ending = converse(client, unread.into(), Session::new(worker, peer, Some(self))) => ending,
-            () = is_outdated => None,
+            () = passage.until_denied(worker) => None,
         }
     }
 
@@ -98,7 +96,16 @@ impl Inside {
         }
         let (tunnel, mut pass) = (&self.passage.targets[0], case.judge(request).await?);
         for other in self.passage.targets.iter().rev().filter(|other| other.host != request.host) {
-            let verdict = case.judge(&Target { host: other.host.borrowed(), ..request.clone() }).await?;
+            let under_other_name = Target { host: other.host.borrowed(), ..request.clone() };
+            let earlier_waiver = case.take_waiver();
+            let verdict = case.judge(&under_other_name).await?;
+            // This name has no other record, and a draft allow list needs it too.
+            if let Some(waiver) = case.take_waiver() {
+                case.waive(Some(waiver));
+                case.record("CONNECT", Some(&under_other_name), 200, None);
+            }
+            let waiver = earlier_waiver.or(case.take_waiver());
+            case.waive(waiver);
             if other.host == tunnel.host {
                 pass = verdict;
             }
@@ -115,7 +122,8 @@ impl Inside {
         let (client, target) = (&self.passage.client, self.passage.targets.last());
         let refusal = self.denial.clone().map(Refusal::Denied).unwrap_or_else(|| {
             let cause = format!("the client did not accept our certificate ({error}); trust the CA there, or add the host to `never` in [inspect]");
-            tracing::warn!("{} from {}: {cause}", target.map(Target::to_string).unwrap_or_default(), client.address);
+            let site = target.map(Target::to_string).unwrap_or_default();
+            worker.live.observer.messages.certificates.warn(format_args!("{site} from {}: {cause}", client.address));
             Failure::bad_request(cause).into()
         });
         Case::new(worker, client.clone()).record("CONNECT", target, 0, Some(&refusal));
@@ -131,7 +139,7 @@ async fn accept_tls(
 ) -> io::Result<Stream> {
     let (config, patience) = {
         let snapshot = worker.live.snapshot();
-        let inspector = snapshot.equipment.inspector.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let inspector = snapshot.resources.inspector.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         (inspector.posing_as(name, offers_http2).map_err(io::Error::other)?, snapshot.settings().timeouts.head)
     };
     let mut replayed = Ok(());

@@ -15,7 +15,6 @@ use hyper::{HeaderMap, Response};
 pub use inside::Inside;
 use opening::Opening;
 pub use passage::Passage;
-use passage::Sight;
 use relay::Relay;
 use tokio::io::AsyncWriteExt;
 
@@ -26,7 +25,7 @@ use super::client::{Ending, Peer, Session};
 use super::origin::{Content, Dialled, Layer, Link, Route, dial};
 use super::stream::{Stream, linger};
 use crate::canonical::Target;
-use crate::policy::{Decider, Denial, Inquiry, Policy};
+use crate::policy::{Decision, Denial, SniffedProtocol, TunnelAction};
 use crate::tls::hello::ACCESS_DENIED;
 
 /// What a connection becomes after its last HTTP answer.
@@ -35,8 +34,6 @@ pub enum Handover {
         passage: Passage,
         /// Absent for a denied site, and for an inspected one whose pooled connections will do.
         origin: Option<Dialled>,
-        /// The tunnel was accepted only so that the browser will show the block page.
-        denial: Option<Denial>,
     },
     Upgrade(Box<Link>, Passage),
 }
@@ -48,32 +45,38 @@ pub async fn open(
     target: &Target<'_>,
     headers: &HeaderMap,
 ) -> Result<Response<Content>, Refusal> {
-    let (worker, changes) = (session.worker, session.worker.live.changes());
-    let may_inspect = worker.live.snapshot().policy.may_inspect(target);
-    let connected = async {
-        let route = Route { pass: case.judge(target).await?, target, layer: &Layer::Plain };
-        let inspects = |policy: &Policy, inquiry: &mut Inquiry, target: &Target| policy.inspects(inquiry, target);
-        if may_inspect && worker.pool.has_tls_to(&target.host, target.port) && case.ask(target, inspects).await? {
-            return Ok(None);
+    let worker = session.worker;
+    let mut passage = Passage::new(case.client.clone(), vec![target.clone().into_owned()], worker.live.changes());
+    let mut policy = passage.decide(case, None).await?;
+    let mut origin = None;
+    if let Decision::Pass(pass) = &policy.verdicts[0] {
+        case.note_allowed_by(pass);
+        case.waive(policy.would_block(0).cloned());
+        if policy.action != TunnelAction::Inspect || !worker.pool.has_tls_to(&target.host, target.port) {
+            match dial(case, &Route { pass: pass.clone(), target, layer: &Layer::Plain }, headers).await {
+                Ok(dialled) => origin = Some(dialled),
+                Err(Refusal::Denied(denial)) => {
+                    passage.address_denial = Some(Box::new(denial));
+                    policy = passage.decide(case, None).await?;
+                }
+                Err(failure) => return Err(failure),
+            }
         }
-        dial(case, &route, headers).await.map(Some)
-    };
-    let (origin, denial) = match connected.await {
-        Ok(origin) => (origin, None),
-        Err(Refusal::Denied(denial)) if may_inspect && denial.by != Decider::Guard => (None, Some(denial)),
-        Err(refusal) => return Err(refusal),
-    };
-    // A denial is recorded when it is delivered.
-    if denial.is_none() {
-        case.record("CONNECT", Some(target), 200, None);
     }
-    let passage = Passage::new(
-        case.client.clone(),
-        vec![target.clone().into_owned()],
-        origin.as_ref().and_then(|origin| origin.address),
-        changes,
-    );
-    *session.handover.lock() = Some(Box::new(Handover::Tunnel { passage, origin, denial }));
+    match policy.denial() {
+        Some((_, denial)) if policy.action == TunnelAction::Reject => return Err(Refusal::Denied(denial.clone())),
+        // It is recorded when it is delivered.
+        Some(_) => {}
+        None => {
+            let waiver = case.take_waiver().filter(|_| policy.action == TunnelAction::Relay);
+            passage.is_reported[0] = waiver.is_some();
+            case.waive(waiver);
+            case.record("CONNECT", Some(target), 200, None);
+        }
+    }
+    passage.address = origin.as_ref().and_then(|origin| origin.address);
+    passage.state = policy.state();
+    *session.handover.lock() = Some(Box::new(Handover::Tunnel { passage, origin }));
     Ok(Response::new(Content::Own(Bytes::new())))
 }
 
@@ -82,7 +85,7 @@ pub async fn run(worker: &'static Worker, peer: Peer, ending: Box<Ending>) {
     let mut next = Some(ending);
     while let Some(ending) = next.take() {
         match Box::pin(begin(worker, peer, ending)).await {
-            Begun::Relay(mut relay, mut passage) => relay.run_while(passage.stays_allowed(worker)).await,
+            Begun::Relay(mut relay, mut passage) => relay.run_while(passage.until_denied(worker)).await,
             Begun::Switched(ending) => next = Some(ending),
             Begun::Over => {}
         }
@@ -100,8 +103,8 @@ enum Begun {
 /// All that comes before plain relaying. It stands apart so that an idle tunnel does not hold its state.
 async fn begin(worker: &'static Worker, peer: Peer, ending: Box<Ending>) -> Begun {
     let Ending { client, unread, handover } = *ending;
-    let (mut passage, origin, denial, client) = match (*handover, client) {
-        (Handover::Tunnel { passage, origin, denial }, Stream::Plain(client)) => (passage, origin, denial, client),
+    let (mut passage, origin, client) = match (*handover, client) {
+        (Handover::Tunnel { passage, origin }, Stream::Plain(client)) => (passage, origin, client),
         (Handover::Tunnel { .. }, Stream::Tls(_)) => return Begun::Over,
         (Handover::Upgrade(link, passage), client) => {
             let Some((origin, from_origin)) = link.into_stream() else { return Begun::Over };
@@ -114,17 +117,18 @@ async fn begin(worker: &'static Worker, peer: Peer, ending: Box<Ending>) -> Begu
     let relay = Relay::new(worker, Stream::Plain(client), origin, &from_origin.unwrap_or_default());
     let mut relay = scopeguard::guard(relay, |relay| relay.abort());
     let mut first_bytes = opening::FirstBytes::new(unread.into());
+    let is_denied = passage.state.is_denied;
     let opening = tokio::select! {
         biased;
         opening = first_bytes.read(&mut relay) => opening,
-        () = passage.stays_allowed(worker), if denial.is_none() => return Begun::Over,
+        () = passage.until_denied(worker), if !is_denied => return Begun::Over,
     };
     if opening == Opening::Abandoned {
         relay.abort();
     }
     let mut relay = scopeguard::ScopeGuard::into_inner(relay);
     let mut case = Case::new(worker, passage.client.clone());
-    let refusal = match Box::pin(choose(&mut case, &mut passage, &opening, denial)).await {
+    let refusal = match Box::pin(choose(&mut case, &mut passage, &opening)).await {
         Ok(Way::Relay) if relay.has_origin() => {
             relay.send(first_bytes.unsent());
             return Begun::Relay(relay, Box::new(passage));
@@ -158,52 +162,44 @@ enum Way {
 }
 
 /// Judges what the first bytes name. Both that and the CONNECT target must pass.
-async fn choose(
-    case: &mut Case,
-    passage: &mut Passage,
-    opening: &Opening,
-    mut denial: Option<Denial>,
-) -> Result<Way, Refusal> {
-    let port = passage.targets[0].port;
-    let named = match opening {
+async fn choose(case: &mut Case, passage: &mut Passage, opening: &Opening) -> Result<Way, Refusal> {
+    let asked_for = &passage.targets[0];
+    let (protocol, named) = match opening {
         Opening::Tls(name) => {
-            name.clone().filter(|name| *name != passage.targets[0].host).map(|name| Target::tunnel(name, port))
+            let other_name = name.clone().filter(|name| *name != asked_for.host);
+            (SniffedProtocol::Tls, other_name.map(|name| Target::tunnel(name, asked_for.port)))
         }
-        Opening::Http(request) => request.as_ref().map(|(host, resource)| {
-            let host = host.as_ref().unwrap_or(&passage.targets[0].host);
-            Target::request(crate::canonical::Scheme::Http, host.clone(), Some(port), resource).into_owned()
-        }),
-        Opening::Other => return denial.map_or(Ok(Way::Relay), |denial| Err(Refusal::Denied(denial))),
-        Opening::Abandoned | Opening::Unfit(_) => {
-            let cause = if let Opening::Unfit(cause) = opening { cause } else { "the client left" };
-            return Err(denial.map_or_else(|| Failure::bad_request(cause).into(), Refusal::Denied));
+        Opening::Http(request) => {
+            let named = request.as_ref().map(|(host, resource)| {
+                let host = host.as_ref().unwrap_or(&asked_for.host);
+                Target::request(crate::canonical::Scheme::Http, host.clone(), Some(asked_for.port), resource)
+                    .into_owned()
+            });
+            (SniffedProtocol::Http, named)
         }
+        Opening::Other | Opening::Abandoned | Opening::Unfit(_) => (SniffedProtocol::Other, None),
     };
-    if let Some(target) = named {
-        let verdict = case.judge(&target).await;
-        if target.host != passage.targets[0].host {
-            if verdict.is_ok() && case.has_waiver() {
-                case.record("CONNECT", Some(&target), 0, None);
-            }
-            passage.targets.reserve_exact(1);
-            passage.targets.push(Target::tunnel(target.host, port));
-        }
-        match verdict {
-            Err(Refusal::Denied(found)) => denial = denial.or(Some(found)),
-            Err(failure) => return Err(failure),
-            Ok(_) => {}
+    passage.protocol = protocol;
+    passage.targets.reserve_exact(usize::from(named.is_some()));
+    passage.targets.extend(named);
+    passage.is_reported[1] =
+        passage.is_reported[0] && passage.targets.last().is_some_and(|last| last.host == passage.targets[0].host);
+    let policy = passage.decide(case, None).await?;
+    passage.state = policy.state();
+    passage.report_waivers(case, &policy);
+    if let [first, second] = &mut passage.targets[..] {
+        *second = Target::tunnel(second.host.clone(), second.port);
+        if first.host == second.host {
+            passage.targets.pop();
         }
     }
-    let is_tls = matches!(opening, Opening::Tls(_));
-    if passage.has_path_rules(case, is_tls).await? {
-        passage.sight = Sight::Requests { is_tls, is_host_denied: denial.is_some() };
-        return Ok(Way::Serve(None));
-    }
-    passage.sight = Sight::Hosts { is_tls };
-    let may_inspect = |target| case.worker.live.snapshot().policy.may_inspect(target);
-    match denial {
-        None => Ok(Way::Relay),
-        Some(denial) if !is_tls || passage.targets.last().is_some_and(may_inspect) => Ok(Way::Serve(Some(denial))),
-        Some(denial) => Err(Refusal::Denied(denial)),
+    let denial = policy.denial().map(|(_, denial)| denial.clone());
+    match (policy.action, denial, opening) {
+        (TunnelAction::Inspect, ..) => Ok(Way::Serve(None)),
+        (TunnelAction::ShowBlockPage, denial, _) => Ok(Way::Serve(denial)),
+        (_, Some(denial), _) => Err(Refusal::Denied(denial)),
+        (_, None, Opening::Abandoned) => Err(Failure::bad_request("the client left").into()),
+        (_, None, Opening::Unfit(cause)) => Err(Failure::bad_request(*cause).into()),
+        (_, None, _) => Ok(Way::Relay),
     }
 }

@@ -3,7 +3,9 @@ use std::net::IpAddr;
 use tokio::sync::watch;
 
 use crate::canonical::Target;
-use crate::policy::{Client, Inquiry, Policy};
+use crate::policy::{
+    self, Client, Denial, Policy, RequestContext, SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy, TunnelState,
+};
 use crate::proxy::Worker;
 use crate::proxy::answer::{Failure, Refusal};
 use crate::proxy::case::Case;
@@ -15,35 +17,68 @@ pub struct Passage {
     /// The one that was dialled, then any other name that the client gave.
     pub targets: Vec<Target<'static>>,
     pub(super) address: Option<IpAddr>,
+    pub(super) address_denial: Option<Box<Denial>>,
+    pub(super) protocol: SniffedProtocol,
+    pub(super) state: TunnelState,
+    /// For each name, whether it has been logged as one that enforcing would block.
+    pub(super) is_reported: [bool; Tunnel::MAX_NAMES],
     changes: watch::Receiver<()>,
     is_in_doubt: bool,
-    pub(super) sight: Sight,
-}
-
-/// How much of a tunnel's content is seen.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sight {
-    /// Not HTTP, or not known yet.
-    Nothing,
-    /// Requests pass unread, which is right only while their host has no path rules.
-    Hosts { is_tls: bool },
-    /// Each request is judged. An allow rule with a path may have opened a host that is denied as a whole.
-    Requests { is_tls: bool, is_host_denied: bool },
 }
 
 impl Passage {
     /// `changes` must date from before the first verdict.
-    pub fn new(
-        client: Client,
-        targets: Vec<Target<'static>>,
-        address: Option<IpAddr>,
-        changes: watch::Receiver<()>,
-    ) -> Self {
-        Self { client, targets, address, changes, is_in_doubt: false, sight: Sight::Nothing }
+    pub fn new(client: Client, targets: Vec<Target<'static>>, changes: watch::Receiver<()>) -> Self {
+        Self {
+            client,
+            targets,
+            address: None,
+            address_denial: None,
+            protocol: SniffedProtocol::Unknown,
+            state: TunnelState { action: TunnelAction::Relay, is_denied: false },
+            is_reported: [false; Tunnel::MAX_NAMES],
+            changes,
+            is_in_doubt: false,
+        }
+    }
+
+    /// For a request that has switched protocols, and has had its record.
+    pub fn switched(self, address: Option<IpAddr>, was_waived: bool) -> Self {
+        Self { address, protocol: SniffedProtocol::Other, is_reported: [was_waived; Tunnel::MAX_NAMES], ..self }
+    }
+
+    /// `current` is how it has been handled so far, if it is open.
+    pub(super) async fn decide(&self, case: &mut Case, current: Option<TunnelState>) -> Result<TunnelPolicy, Failure> {
+        let (names, address_denial) = (self.targets.clone(), self.address_denial.clone());
+        let (address, protocol) = (self.address, self.protocol);
+        let question = move |policy: &Policy, context: &mut RequestContext, _: &Target| {
+            let tunnel =
+                Tunnel { names: &names, address, address_denial: address_denial.as_deref(), protocol, current };
+            match policy.decide_tunnel(context, &tunnel) {
+                // It has come under a list that has no copy. The client's next try is told so.
+                Err(policy::Error::NoCopy(_)) if current.is_some() => {
+                    Ok(TunnelPolicy { action: TunnelAction::Reopen, verdicts: Default::default() })
+                }
+                outcome => outcome,
+            }
+        };
+        case.ask(&self.targets[0], question).await
+    }
+
+    /// Logs each name that enforcing would have stopped, once.
+    pub(super) fn report_waivers(&mut self, case: &mut Case, policy: &TunnelPolicy) {
+        for (name, target) in self.targets.iter().enumerate().take(policy.verdicts.len()) {
+            if let Some(denial) = policy.would_block(name).filter(|_| !self.is_reported[name]) {
+                self.is_reported[name] = true;
+                case.waive(Some(denial.clone()));
+                case.record("CONNECT", Some(target), 200, None);
+                case.take_waiver();
+            }
+        }
     }
 
     /// Ends when a change of rules denies the tunnel, or means that it must be opened afresh.
-    pub(super) async fn stays_allowed(&mut self, worker: &'static Worker) {
+    pub(super) async fn until_denied(&mut self, worker: &'static Worker) {
         // The flag keeps a change from being lost if this is dropped while it judges.
         while self.is_in_doubt || self.changes.changed().await.is_ok() {
             self.is_in_doubt = true;
@@ -54,56 +89,29 @@ impl Passage {
         }
     }
 
-    pub(super) async fn next_change(&mut self) {
-        let _ = self.changes.changed().await;
-    }
-
-    /// Whether its requests must be read, under any of its names.
-    pub(super) async fn has_path_rules(&self, case: &mut Case, is_tls: bool) -> Result<bool, Failure> {
-        let question = move |policy: &Policy, inquiry: &mut Inquiry, target: &Target| {
-            if is_tls { policy.inspects(inquiry, target) } else { policy.has_path_rules(inquiry, target) }
-        };
-        for target in &self.targets {
-            if case.ask(target, question).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    async fn is_allowed(&self, worker: &'static Worker) -> bool {
+    async fn is_allowed(&mut self, worker: &'static Worker) -> bool {
         let mut case = Case::new(worker, self.client.clone());
         let has_lost_account = {
             let snapshot = worker.live.snapshot();
-            self.client
-                .user
-                .as_ref()
-                .map_or(snapshot.settings().auth.required, |user| !snapshot.equipment.users.contains(user))
+            self.client.user.as_ref().map_or(snapshot.settings().auth.required, |user| !snapshot.users.contains(user))
         };
         if has_lost_account {
             case.record("CONNECT", self.targets.first(), 0, Some(&Failure::unauthenticated().into()));
             return false;
         }
-        let may_inspect = self.targets.iter().any(|target| worker.live.snapshot().policy.may_inspect(target));
-        match self.sight {
-            Sight::Hosts { is_tls } if self.has_path_rules(&mut case, is_tls).await.unwrap_or(false) => return false,
-            Sight::Requests { is_tls: true, .. } if !may_inspect => return false,
-            Sight::Requests { is_tls, is_host_denied: true } => {
-                return self.has_path_rules(&mut case, is_tls).await.unwrap_or(true);
+        // A failure decides nothing: its repair is another change.
+        let Ok(policy) = self.decide(&mut case, Some(self.state)).await else { return true };
+        match (policy.action, policy.denial()) {
+            (TunnelAction::Relay | TunnelAction::Inspect, _) => {
+                self.state = policy.state();
+                self.report_waivers(&mut case, &policy);
+                true
             }
-            _ => {}
-        }
-        for (target, address) in self.targets.iter().zip([self.address, None]) {
-            let verdict = match (case.judge(target).await, address) {
-                (Ok(pass), Some(address)) => case.clear(target, &pass, address).await.err(),
-                (verdict, _) => verdict.err(),
-            };
-            // A failure decides nothing: its repair is another change.
-            if let Some(refusal @ Refusal::Denied(_)) = verdict {
-                case.record("CONNECT", Some(target), 0, Some(&refusal));
-                return false;
+            (TunnelAction::Reject, Some((name, denial))) => {
+                case.record("CONNECT", Some(&self.targets[name]), 0, Some(&Refusal::Denied(denial.clone())));
+                false
             }
+            _ => false,
         }
-        true
     }
 }

@@ -119,7 +119,7 @@ fn history_is_bounded_searchable_and_can_be_turned_off() {
     assert_eq!((&overview["requests"], &proxy.api("GET", "lists", "").1[0]["hits"]), (&json!(21), &json!(1)));
     assert_eq!(proxy.api("GET", "why?url=x.ads.test", "").1["matches"][0]["places"][0]["line"], 1);
 
-    proxy.sandbox.configure("[admin]\nhistory = 0");
+    proxy.sandbox.configure("workers = 1\n[admin]\nhistory = 0");
     assert_eq!(proxy.api("POST", "reload", "").0, 200);
     proxy.get("http://two.ads.test/");
     assert_eq!(

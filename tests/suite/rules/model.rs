@@ -43,6 +43,14 @@ fn matches((rule, is_exact): &Rule, allows: bool, url: &Place, is_tunnel: bool) 
         && rule.segments.iter().zip(&url.segments).all(is_same)
 }
 
+/// Whether the block rule covers all that the allow rule does, given that both match one URL.
+fn is_as_narrow((allow, is_allow_exact): &Rule, (block, is_block_exact): &Rule) -> bool {
+    let is_one_host = *is_allow_exact || !allow.segments.is_empty();
+    (is_one_host || (!is_block_exact && allow.labels.len() >= block.labels.len()))
+        && allow.segments.len() >= block.segments.len()
+        && (allow.port.is_some() || block.port.is_none())
+}
+
 proptest! {
     #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 200, ..Config::default() })]
 
@@ -64,8 +72,13 @@ proptest! {
         let output = sandbox.feed("check", input).out;
         prop_assert_eq!(output.lines().count(), urls.len());
         for ((url, is_tunnel), line) in urls.iter().zip(output.lines()) {
-            let strongest = (0..3).find(|&list| lists[list].iter().any(|rule| matches(rule, list == 1, url, *is_tunnel)));
-            prop_assert_eq!(line.starts_with("block"), strongest.map_or(blocks_by_default, |list| list != 1), "{}", line);
+            let [forced, allows, blocks] = [0, 1, 2].map(|list| lists[list].iter().filter(|rule| matches(rule, list == 1, url, *is_tunnel)).collect::<Vec<_>>());
+            let is_blocked = match (forced.is_empty(), allows.is_empty()) {
+                (false, _) => true,
+                (true, true) => blocks_by_default || !blocks.is_empty(),
+                (true, false) => blocks_by_default && blocks.iter().any(|block| !allows.iter().any(|allow| is_as_narrow(allow, block))),
+            };
+            prop_assert_eq!(line.starts_with("block"), is_blocked, "{}", line);
         }
     }
 }

@@ -1,0 +1,61 @@
+//! What is valid, but is unlikely to be what the operator expects.
+
+use super::terminal::count;
+use crate::config::{Action, Config, InspectMode};
+use crate::lists::Summary;
+
+pub const HOW_TO_INSPECT: &str = "(to turn it on: `bloomgate ca init`, then mode = \"listed\" in [inspect])";
+
+/// Facts worth stating.
+pub fn notes(config: &Config, lists: &[Summary]) -> Vec<String> {
+    let mut notes = config.notes();
+    match (lists.iter().map(|list| list.path_rules).sum(), config.settings.inspect.mode) {
+        (0, _) => {}
+        (rules, InspectMode::Off) => notes.push(format!("{} {HOW_TO_INSPECT}", needing_inspection(rules))),
+        (rules, InspectMode::Listed) => {
+            notes.push(format!("{}, which is on for their hosts", needing_inspection(rules)))
+        }
+    }
+    notes
+}
+
+/// Likely mistakes. A published block list has lines that a proxy must skip, so only an allow list's count.
+pub fn warnings(config: &Config, lists: &[Summary]) -> Vec<String> {
+    let mut warnings = config.warnings();
+    for list in lists {
+        let name = &list.name;
+        if list.rules > 0 && list.rules == list.exceptions {
+            warnings.push(format!(
+                "list \"{name}\" holds only exceptions, which lift nothing outside it; did you mean action = \"allow\"?"
+            ));
+        }
+        if list.action != Action::Allow {
+            continue;
+        }
+        if let Some((lines, first)) = list.lost_lines() {
+            let place = format!("{} line {}", first.file, first.line);
+            warnings.push(format!(
+                "allow list \"{name}\" has {} that gave no rule; {} is \"{}\": {}",
+                count(lines, "line"),
+                place.trim_start(),
+                first.example,
+                first.reason
+            ));
+        }
+        if list.path_rules > 0 && config.settings.inspect.mode == InspectMode::Off {
+            warnings.push(format!("in allow list \"{name}\", {}, and it is off", needing_inspection(list.path_rules)));
+        }
+    }
+    warnings
+}
+
+/// Both, as lines to print.
+pub fn lines(config: &Config, lists: &[Summary]) -> Vec<String> {
+    let notes = notes(config, lists).into_iter().map(|note| format!("note: {note}"));
+    let warnings = warnings(config, lists).into_iter().map(|warning| format!("warning: {warning}"));
+    notes.chain(warnings).map(|line| crate::observe::printable(&line).into_owned()).collect()
+}
+
+pub fn needing_inspection(rules: u64) -> String {
+    format!("{} inspection to hold on HTTPS", count(rules, "rule") + if rules == 1 { " needs" } else { " need" })
+}

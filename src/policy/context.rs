@@ -1,0 +1,62 @@
+use std::cell::OnceCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::profile::Profile;
+use crate::config::List;
+use crate::index::{Counts, Wait};
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub address: IpAddr,
+    pub user: Option<Arc<str>>,
+}
+
+impl Client {
+    pub fn new(address: IpAddr, user: Option<Arc<str>>) -> Self {
+        Self { address: address.to_canonical(), user }
+    }
+}
+
+/// All that a verdict depends on besides its target: who asks, and when.
+pub struct RequestContext<'p> {
+    pub wait: Wait,
+    /// How the filter has answered so far.
+    pub counts: Counts,
+    pub(super) client: IpAddr,
+    pub(super) profile: &'p Profile,
+    /// A rule of a list with `enforce = false` matched, and was passed over.
+    pub(super) has_met_trial_list: bool,
+    /// Read when first needed, which for most requests is never.
+    time: OnceCell<SystemTime>,
+}
+
+impl<'p> RequestContext<'p> {
+    #[inline]
+    pub(super) fn new(client: IpAddr, profile: &'p Profile, wait: Wait) -> Self {
+        Self { wait, counts: Counts::default(), client, profile, has_met_trial_list: false, time: OnceCell::new() }
+    }
+
+    /// Judges as of `time`, if one is given, and not as of now.
+    #[inline]
+    pub fn at(self, time: Option<SystemTime>) -> Self {
+        Self { time: time.map(OnceCell::from).unwrap_or_default(), ..self }
+    }
+
+    pub fn group(&self) -> Option<&Arc<str>> {
+        self.profile.name.as_ref()
+    }
+
+    pub fn blocks_private_destinations(&self) -> bool {
+        self.profile.blocks_private_destinations
+    }
+
+    pub(super) fn time(&self) -> SystemTime {
+        *self.time.get_or_init(SystemTime::now)
+    }
+
+    pub(super) fn is_within_hours(&self, list: &List) -> bool {
+        list.schedule.as_ref().is_none_or(|hours| hours.includes(self.time().try_into().unwrap_or_default()))
+    }
+}

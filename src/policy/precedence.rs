@@ -1,0 +1,246 @@
+//! Which of the rules that match decides.
+
+use std::net::SocketAddr;
+
+use super::{Decider, Denial, Error, Listing, Policy, RequestContext, address};
+use crate::canonical::{Host, Target};
+use crate::config::{Action, List, Source, Verdict};
+use crate::index::{Match, Search};
+use crate::lists::Part;
+use crate::rules::Matcher;
+
+/// What the lists and `default` say, before any pause or `enforce = false`.
+pub(super) enum Ruling {
+    ForceBlock(Denial),
+    Allow(Listing),
+    Block(Denial),
+    Unlisted,
+}
+
+/// Whether lists with `enforce = false` have a say.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trials {
+    Ignored,
+    Counted,
+}
+
+/// Why a rule that matches has no say.
+pub(super) enum Idle<'m, 'a> {
+    OtherClients,
+    OutsideHours,
+    Expired,
+    /// It is an exception or a `$badfilter`.
+    OnlyLifts,
+    LiftedBy(&'m Match<'a>),
+}
+
+impl Policy {
+    #[inline]
+    pub(super) fn ruling(
+        &self,
+        context: &mut RequestContext,
+        target: &Target,
+        trials: Trials,
+    ) -> Result<Ruling, Error> {
+        let matches = self.search(context, target)?;
+        let mut ruling = if matches.is_empty() { Ruling::Unlisted } else { self.strongest(context, &matches, trials)? };
+        if let Some(inner) = target.host.address().and_then(address::embedded_ipv4) {
+            ruling = ruling.or_stronger(self.address_ruling(context, (inner, target.port).into(), trials)?);
+        }
+        Ok(match ruling {
+            Ruling::Unlisted if context.profile.default == Verdict::Block => Ruling::Block(Denial::by_default()),
+            ruling => ruling,
+        })
+    }
+
+    /// For an address that a name resolved to.
+    pub(super) fn resolved_ruling(
+        &self,
+        context: &mut RequestContext,
+        address: SocketAddr,
+        trials: Trials,
+    ) -> Result<Ruling, Error> {
+        let ruling = self.address_ruling(context, address, trials)?;
+        match address::embedded_ipv4(address.ip()) {
+            Some(inner) => {
+                Ok(ruling.or_stronger(self.address_ruling(context, (inner, address.port()).into(), trials)?))
+            }
+            None => Ok(ruling),
+        }
+    }
+
+    /// An address that the client did not write can be blocked, but earns no pass.
+    fn address_ruling(
+        &self,
+        context: &mut RequestContext,
+        address: SocketAddr,
+        trials: Trials,
+    ) -> Result<Ruling, Error> {
+        let literal = Target::tunnel(Host::from(address.ip()), address.port());
+        let mut matches = self.search(context, &literal)?;
+        // A wildcard or regex is about the text of a URL, where this address does not appear.
+        matches.retain(|found| !matches!(found.rule.matcher, Matcher::Pattern(_)));
+        Ok(match self.strongest(context, &matches, trials)? {
+            Ruling::Allow(_) => Ruling::Unlisted,
+            ruling => ruling,
+        })
+    }
+
+    #[inline]
+    pub(super) fn search<'a>(
+        &'a self,
+        context: &mut RequestContext,
+        target: &'a Target,
+    ) -> Result<Vec<Match<'a>>, Error> {
+        let mut search = Search { wait: context.wait, matches: Vec::new(), counts: context.counts };
+        self.compiled.search(target, &mut search)?;
+        context.counts = search.counts;
+        Ok(search.matches)
+    }
+
+    /// `force-block`, then `allow`, then `block`; among equals, the first list in the config.
+    fn strongest(&self, context: &mut RequestContext, matches: &[Match], trials: Trials) -> Result<Ruling, Error> {
+        let rank = |found: &Match| (self.list_of(found).action, found.part);
+        let mut strongest: Option<&Match> = None;
+        for found in matches {
+            if strongest.is_none_or(|so_far| rank(found) < rank(so_far))
+                && self.has_say(context, found, matches, trials)
+            {
+                strongest = Some(found);
+            }
+        }
+        let Some(strongest) = strongest else { return Ok(Ruling::Unlisted) };
+        let action = self.list_of(strongest).action;
+        if action == Action::Allow
+            && context.profile.default == Verdict::Block
+            && let Some(block) = self.narrower_block(context, matches, trials)?
+        {
+            return Ok(Ruling::Block(self.denial(block)));
+        }
+        Ok(match action {
+            Action::ForceBlock => Ruling::ForceBlock(self.denial(strongest)),
+            Action::Allow => Ruling::Allow(self.listing(strongest)),
+            Action::Block => Ruling::Block(self.denial(strongest)),
+        })
+    }
+
+    /// Under `default = "block"`, block lists take from what allow lists give.
+    /// A block rule wins unless some allow rule is at least as narrow in every way.
+    fn narrower_block<'m, 'a>(
+        &self,
+        context: &mut RequestContext,
+        matches: &'m [Match<'a>],
+        trials: Trials,
+    ) -> Result<Option<&'m Match<'a>>, Error> {
+        let of_action = |action| matches.iter().filter(move |found| self.list_of(found).action == action);
+        let mut blocks: Vec<_> = of_action(Action::Block).collect();
+        blocks.retain(|block| self.has_say(context, block, matches, trials));
+        blocks.sort_by_key(|block| block.part);
+        'blocks: for block in blocks {
+            for allow in of_action(Action::Allow) {
+                if self.has_say(context, allow, matches, trials) && self.is_within(context, allow, block)? {
+                    continue 'blocks;
+                }
+            }
+            return Ok(Some(block));
+        }
+        Ok(None)
+    }
+
+    /// A pattern counts as the wider rule if it also matches the plainest request that the other is about.
+    fn is_within(&self, context: &mut RequestContext, narrow: &Match, wide: &Match) -> Result<bool, Error> {
+        if let Some(is_within) = narrow.rule.is_within(&wide.rule) {
+            return Ok(is_within);
+        }
+        let Some(example) = narrow.rule.example() else { return Ok(false) };
+        Ok(self.search(context, &example)?.contains(wide))
+    }
+
+    fn has_say(&self, context: &mut RequestContext, found: &Match, matches: &[Match], trials: Trials) -> bool {
+        if self.why_idle(context, found, matches).is_some() {
+            return false;
+        }
+        if trials == Trials::Ignored && !self.list_of(found).enforce {
+            context.has_met_trial_list = true;
+            return false;
+        }
+        true
+    }
+
+    pub(super) fn why_idle<'m, 'a>(
+        &self,
+        context: &RequestContext,
+        found: &Match,
+        matches: &'m [Match<'a>],
+    ) -> Option<Idle<'m, 'a>> {
+        if let Some(idle) = self.why_inapplicable(context, found) {
+            return Some(idle);
+        }
+        let lifts =
+            |lifter: &Match, rule: &Match| self.lifts(lifter, rule) && self.why_inapplicable(context, lifter).is_none();
+        let is_lifted = |rule: &Match| matches.iter().any(|lifter| lifts(lifter, rule));
+        if let Some(lifter) = matches.iter().find(|lifter| lifts(lifter, found) && !is_lifted(lifter)) {
+            return Some(Idle::LiftedBy(lifter));
+        }
+        (found.rule.effect.is_exception() || found.rule.withdraws).then_some(Idle::OnlyLifts)
+    }
+
+    fn why_inapplicable(&self, context: &RequestContext, found: &Match) -> Option<Idle<'static, 'static>> {
+        if !context.profile.parts[found.part] {
+            Some(Idle::OtherClients)
+        } else if !context.is_within_hours(self.list_of(found)) {
+            Some(Idle::OutsideHours)
+        } else if self.part_of(found).scope.until.is_some_and(|until| until <= context.time()) {
+            Some(Idle::Expired)
+        } else {
+            None
+        }
+    }
+
+    /// An exception lifts rules of its own list. Between own rules, a block for one group or for a while
+    /// lifts the same rule's more general allow, which would otherwise outrank it.
+    #[inline]
+    fn lifts(&self, lifter: &Match, found: &Match) -> bool {
+        let (lifting, lifted) = (self.part_of(lifter), self.part_of(found));
+        if lifting.list == lifted.list {
+            return lifter.rule.lifts(&found.rule);
+        }
+        lifting.scope.is_more_particular_than(&lifted.scope)
+            && self.list_of(lifter).action == Action::Block
+            && matches!(self.list_of(found).source, Source::Own(_))
+            && found.rule.names_the_same_as(&lifter.rule)
+    }
+
+    #[inline]
+    pub(super) fn part_of(&self, found: &Match) -> &Part {
+        &self.compiled.parts[found.part]
+    }
+
+    #[inline]
+    pub(super) fn list_of(&self, found: &Match) -> &List {
+        &self.config.lists[self.part_of(found).list]
+    }
+
+    fn listing(&self, found: &Match) -> Listing {
+        let mut rule = String::with_capacity(64);
+        let _ = std::fmt::Write::write_fmt(&mut rule, format_args!("{}", found.rule));
+        Listing { list: self.part_of(found).name.clone(), rule }
+    }
+
+    fn denial(&self, found: &Match) -> Denial {
+        let Listing { list, rule } = self.listing(found);
+        Denial { by: Decider::List(list), rule }
+    }
+}
+
+impl Ruling {
+    fn or_stronger(self, other: Self) -> Self {
+        let rank = |ruling: &Self| match ruling {
+            Self::ForceBlock(_) => 0,
+            Self::Allow(_) => 1,
+            Self::Block(_) => 2,
+            Self::Unlisted => 3,
+        };
+        if rank(&other) < rank(&self) { other } else { self }
+    }
+}
