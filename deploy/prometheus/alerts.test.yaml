@@ -19,3 +19,23 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: "Over a tenth of requests fail" }
+  - interval: 1m
+    input_series:
+      - { series: 'bloomgate_held_back{what="index",cause="not-stored"}', values: 1x30 }
+      - { series: 'bloomgate_held_back{what="list",list="ads",cause="open-for-writing"}', values: 1x9 stale }
+      - { series: 'bloomgate_held_back{what="list",list="ads",cause="unreadable"}', values: _x10 1x20 }
+      - { series: 'bloomgate_held_back{what="list",list="mended",cause="unreadable"}', values: 1x9 stale }
+      - { series: 'bloomgate_held_back{what="list",list="new",cause="settling"}', values: 1x30 }
+      - { series: 'bloomgate_held_back{what="list",list="large",cause="loading"}', values: 1x30 }
+      - { series: 'bloomgate_held_back{what="list",list="busy",cause="keeps-changing"}', values: 1x30 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: BloomgateHeldBack
+        exp_alerts: []
+      - eval_time: 20m
+        alertname: BloomgateHeldBack
+        exp_alerts:
+          - exp_labels: { severity: warning, what: index }
+            exp_annotations: { summary: "The index is held back; `bloomgate lists` gives the cause" }
+          - exp_labels: { severity: warning, what: list, list: ads }
+            exp_annotations: { summary: "The list ads is held back; `bloomgate lists` gives the cause" }

@@ -16,6 +16,13 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "A change to the config or a list was refused, and the old rules are in force" }
+      # The causes left out pass by themselves. A hold that changes its cause is still the same hold.
+      - alert: BloomgateHeldBack
+        expr: max without (cause) (bloomgate_held_back{cause!~"settling|loading|keeps-changing"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.what }}{{ with $labels.list }} {{ . }}{{ end }} is held back; `bloomgate lists` gives the cause"
       - alert: BloomgateListStale
         expr: bloomgate_list_download_failing == 1 and bloomgate_list_age_seconds > 2 * 86400
         for: 15m
