@@ -1,6 +1,7 @@
 """What the sealed tests share."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from rig.sealed import BLOOMGATE, Command
 PROJECT = Path(__file__).absolute().parents[2]
 PROXY = f"http://127.0.0.1:{sealed.PROXY_PORT}"
 ADMIN = f"http://127.0.0.1:{sealed.ADMIN_PORT}"
+CORPUS = os.environ.get("BLOOMGATE_CORPUS", "")
+RELOAD_OUTCOME = re.compile("reloaded; |the reload left something out of force: ")
 
 
 def enter() -> None:
@@ -45,8 +48,12 @@ class Case(unittest.TestCase):
         self.configure(rules, settings)
         if "[inspect]" in settings:
             self.bloomgate("ca", "init")
+        return self.launch()
+
+    def launch(self, program: Path = BLOOMGATE, **options: Any) -> sealed.Process:
+        """Runs the proxy with the config as it stands."""
         with (self.folder / "messages").open("wb") as messages:
-            self.proxy = self.spawn([BLOOMGATE, "run", "--config", self.config], stderr=messages)
+            self.proxy = self.spawn([program, "run", "--config", self.config], stderr=messages, **options)
         sealed.wait_until(lambda: "try: curl" in self.messages())
         return self.proxy
 
@@ -54,9 +61,13 @@ class Case(unittest.TestCase):
         return (self.folder / "messages").read_text()
 
     def reload(self) -> None:
-        before = self.messages().count(" reload")
+        before = len(RELOAD_OUTCOME.findall(self.messages()))
         self.proxy.send_signal(signal.SIGHUP)
-        sealed.wait_until(lambda: self.messages().count(" reload") > before)
+        sealed.wait_until(lambda: len(RELOAD_OUTCOME.findall(self.messages())) > before)
+
+    def held_back(self) -> list[str]:
+        """The labels of each `bloomgate_held_back` sample."""
+        return re.findall(r"(?m)^bloomgate_held_back\{(.*)\} 1$", sealed.run(["curl", "-sf", f"{ADMIN}/metrics"]))
 
     def bloomgate(self, *words: str, **options: Any) -> str:
         return sealed.run([BLOOMGATE, *words, "--config", self.config], **options)

@@ -1,11 +1,10 @@
 """Chromium and curl as a person uses them."""
 
-import os
 import unittest
 from pathlib import Path
 
 from browser import Browser
-from harness import Case
+from harness import CORPUS, Case
 from rig import sealed
 
 INSPECTING = "[inspect]\nmode = 'listed'\nextra_roots = '../root.pem'"
@@ -26,9 +25,9 @@ class Browsing(Case):
         self.start()
         self.assert_filters("x.ads.test")
 
-    @unittest.skipUnless(os.environ.get("BLOOMGATE_CORPUS"), "needs the corpus")
+    @unittest.skipUnless(CORPUS, "needs the corpus")
     def test_a_published_hosts_file_filters_and_an_edit_under_load_fails_no_request(self) -> None:
-        rules = (Path(os.environ["BLOOMGATE_CORPUS"]) / "hosts/stevenblack-unified.hosts").read_text()
+        rules = (Path(CORPUS) / "hosts/stevenblack-unified.hosts").read_text()
         self.start(rules, "log.access = 'off'")
         self.assert_filters(next(line.split()[1] for line in rules.splitlines()[5000:] if line.startswith("0.0.0.0 ")))
         (self.folder / "load.lua").write_text('wrk.path = "http://origin.test/"')

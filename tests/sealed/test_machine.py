@@ -1,12 +1,17 @@
 """Resolvers, addresses, disks and numbers of connections that an ordinary test cannot arrange."""
 
+import shutil
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from harness import Case
 from rig import sealed
 from rig.loads import fetch, get
+
+NOBODY = 65534
+INDEX_NOT_STORED = 'what="index",list="",cause="not-stored"'
 
 
 class Machine(Case):
@@ -19,6 +24,23 @@ class Machine(Case):
         for address in addresses:
             sealed.run(["ip", "address", "add", address, "dev", "lo"])
             self.addCleanup(sealed.run, ["ip", "address", "del", f"{address}/32", "dev", "lo"])
+
+    def stop_proxy(self) -> None:
+        self.proxy.terminate()
+        self.proxy.wait(5)
+
+    def mount_small_state_folder(self) -> None:
+        state = self.folder / "state"
+        state.mkdir()
+        sealed.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", state])
+        self.addCleanup(sealed.run, ["umount", "--lazy", state])
+
+    def fill_state_folder(self) -> Path:
+        """Returns the file that takes up the room."""
+        filler = self.folder / "state/filler"
+        with self.assertRaisesRegex(OSError, "No space left"):
+            filler.write_bytes(bytes(3 << 20))
+        return filler
 
     def test_a_silent_resolver_costs_only_its_own_names_and_does_not_hold_up_the_exit(self) -> None:
         with socket.socket(type=socket.SOCK_DGRAM) as silent, ThreadPoolExecutor(60) as pool:
@@ -106,18 +128,17 @@ class Machine(Case):
         for sock in held:
             sock.close()
 
-    def test_a_full_disk_leaves_the_old_rules_and_no_litter_and_passes(self) -> None:
-        state = self.folder / "state"
-        state.mkdir()
-        sealed.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", state])
-        self.addCleanup(sealed.run, ["umount", "--lazy", state])
+    def test_a_full_disk_keeps_the_old_download_takes_a_local_edit_and_leaves_no_litter(self) -> None:
+        self.mount_small_state_folder()
         feed, names = self.work / "www/feed.txt", sealed.domains(30_000).read_text()
         feed.write_text("old-feed.test\n")
         self.start("old.test\n", "[[list]]\nurl = 'http://lists.test/files/feed.txt'")
         sealed.wait_until(lambda: sealed.status("old-feed.test") == 403)
         self.bloomgate("block", "mine.test")
-        with self.assertRaises(OSError):
-            (state / "filler").write_bytes(bytes(3 << 20))
+        # A start leaves no segments to merge, which would make room after the disk is filled.
+        self.stop_proxy()
+        self.launch()
+        filler = self.fill_state_folder()
 
         time.sleep(1)  # So that the feed's ETag changes.
         feed.write_text(names)
@@ -127,11 +148,43 @@ class Machine(Case):
                 self.bloomgate(*command)
         self.reload()
         self.assertEqual(
-            [sealed.status(f"{name}.test") for name in ("old", "old-feed", "mine", "new")], [403, 403, 403, 200]
+            [sealed.status(f"{name}.test") for name in ("old", "old-feed", "mine", "new")], [200, 403, 403, 403]
         )
-        self.assertEqual(list(state.rglob(".draft*")), [])
-        (state / "filler").unlink()
-        sealed.wait_until(lambda: sealed.status("new.test") == 403)
+        sealed.wait_until(lambda: INDEX_NOT_STORED in self.held_back())
+        sealed.wait_until(lambda: not list((self.folder / "state").rglob(".draft*")))
+        filler.unlink()
+        sealed.wait_until(lambda: INDEX_NOT_STORED not in self.held_back())
+        self.assertEqual(sealed.status("new.test"), 403)
+
+    def test_a_start_on_a_full_disk_serves_an_edited_list_and_says_what_is_wrong(self) -> None:
+        self.mount_small_state_folder()
+        self.start("old.test\n")
+        self.stop_proxy()
+        (self.folder / "ads.txt").write_text(f"{sealed.domains(30_000).read_text()}new.test\n")
+        filler = self.fill_state_folder()
+
+        self.launch()
+        self.assertEqual([sealed.status("old.test"), sealed.status("new.test")], [200, 403])
+        sealed.wait_until(lambda: self.held_back() == [INDEX_NOT_STORED])
+        sealed.wait_until(lambda: "No space left" in self.messages())
+        filler.unlink()
+        sealed.wait_until(lambda: self.held_back() == [])
+        self.assertEqual(sealed.status("new.test"), 403)
+
+    def test_another_users_half_written_list_waits_until_it_is_closed(self) -> None:
+        self.configure("one.test\ntwo.test\nthree.test\n")
+        # That user may not reach the build folder.
+        program = Path(shutil.copy(sealed.BLOOMGATE, self.folder))
+        self.launch(program, user=NOBODY, group=NOBODY, extra_groups=[])
+        hosts = ["one.test", "three.test", "new.test"]
+        with (self.folder / "ads.txt").open("w") as half_written:
+            half_written.write("new.test\none.test\ntwo.test\n")
+            half_written.flush()
+            sealed.wait_until(lambda: self.held_back() == ['what="list",list="ads",cause="open-for-writing"'], 10)
+            self.assertEqual([sealed.status(host) for host in hosts], [403, 403, 200])
+            half_written.write("three.test\n")
+        sealed.wait_until(lambda: sealed.status("new.test") == 403, 10)
+        self.assertEqual([sealed.status(host) for host in hosts], [403, 403, 403])
 
     def test_a_name_with_both_families_is_reached_on_whichever_answers(self) -> None:
         self.set_hosts("::1 dual.test\n127.0.0.1 dual.test\n")

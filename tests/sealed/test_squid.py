@@ -5,12 +5,27 @@ import shutil
 from harness import Case
 from rig import peers, sealed
 
+RULES = "ads.test\nfiles.test/a%20b\n2001:db8::1\nsite.test/bad\n"
+GROUPS = """
+[[group]]
+name = "free"
+users = "root"
+lists = []
+
+[[group]]
+name = "pupils"
+users = "ann"
+"""
+EXTERNAL_ACL = """
+external_acl_type bloomgate concurrency=100 ttl=0 %URI %SRC %un HELPER --protocol external-acl
+acl blocked external bloomgate
+http_access deny blocked
+"""
+
 
 class Squid(Case):
     def start_squid(self, helper_settings: str) -> None:
-        self.configure(
-            "ads.test\nfiles.test/a%20b\n2001:db8::1\n", "[[group]]\nname = 'free'\nusers = 'root'\nlists = []"
-        )
+        self.configure(RULES, GROUPS)
         # Squid runs its helpers as its own user, who may not reach the build folder.
         helper = f"{shutil.copy(sealed.BLOOMGATE, self.folder)} squid-helper --config {self.config}"
         settings = "auth_param basic program /usr/lib/squid/basic_fake_auth\nacl known proxy_auth REQUIRED\n"
@@ -39,6 +54,20 @@ class Squid(Case):
         self.assertIn("Location: http://gate.test/no?list=ads", self.curl("-iU", "guest:x", "http://ads.test/"))
 
     def test_external_acl(self) -> None:
-        helper = "external_acl_type bloomgate concurrency=100 ttl=0 %URI %SRC %un HELPER --protocol external-acl"
-        self.start_squid(f"{helper}\nacl blocked external bloomgate\nhttp_access deny blocked")
+        self.start_squid(EXTERNAL_ACL)
         self.assert_filters("403")
+
+    def test_external_acl_leaves_the_clients_own_escapes_alone(self) -> None:
+        self.start_squid(EXTERNAL_ACL)
+        for path, status in (("/x%23/../bad", "403"), ("/x%3F/../bad", "403"), ("/x%23/../good", "200")):
+            self.assertEqual(self.curl("-U", "guest:x", "--path-as-is", f"http://site.test{path}")[-3:], status, path)
+
+    def test_a_redirect_names_the_client_the_user_and_the_group(self) -> None:
+        self.start_squid("url_rewrite_program HELPER --redirect http://gate.test/no?client=%a&user=%i&group=%s")
+        answer = self.curl("-iU", "ann:x", "--interface", "127.0.0.7", "http://ads.test/")
+        self.assertIn("Location: http://gate.test/no?client=127.0.0.7&user=ann&group=pupils\n", answer)
+
+    def test_a_running_helper_picks_up_an_own_rule(self) -> None:
+        self.start_squid(EXTERNAL_ACL)
+        self.bloomgate("block", "fine.test")
+        sealed.wait_until(lambda: self.curl("-U", "guest:x", "http://fine.test/").endswith(" 403"), 10)
