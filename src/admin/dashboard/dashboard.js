@@ -27,13 +27,26 @@ function redraw(place, data, draw) {
   stops()[focused]?.focus({ preventScroll: true });
 }
 
+/** @type {(pause: any, shutGroups: string[]) => HTMLElement} */
+function drawPause({ client, group, seconds_left }, shutGroups) {
+  const audience = group ? `group ${group}` : (client ?? "everyone");
+  const leavesGroupsShut = !client && !group && shutGroups.length > 0;
+  return h(".notice.row", {},
+    h("span.grow", {},
+      `Blocking is paused for ${audience}, for another ${duration(seconds_left)}.`,
+      leavesGroupsShut && ` Groups that block by default stay shut: ${shutGroups.join(", ")}.`),
+    button("Resume", () => api("pause", { duration: "0s", client, group })));
+}
+
 /** @param {any} state */
-function drawNotices({ not_ready, reload_error, enforce, pauses = [] }) {
-  const texts = [not_ready, reload_error && `A change was not loaded: ${reload_error}`, enforce === false && "`enforce = false`: blocks are only logged."];
-  const paused = (/** @type {any} */ { client, seconds_left }) => h(".notice.row", {},
-    h("span.grow", {}, `Blocking is paused for ${client ?? "everyone"}, for another ${duration(seconds_left)}.`),
-    button("Resume", () => api("pause", { duration: "0s", client })));
-  return [texts.filter(Boolean).map((text) => h(".notice", { role: "alert" }, text)), pauses.map(paused)];
+function drawNotices({ not_ready, held_back = [], enforce, pauses = [], groups = [] }) {
+  const texts = new Set([not_ready, ...held_back, enforce === false && "`enforce = false`: blocks are only logged."]);
+  const isPaused = (/** @type {string} */ name) => pauses.some((/** @type {any} */ pause) => pause.group === name);
+  const shutGroups = groups.flatMap((/** @type {any} */ { name, is_closed }) => (is_closed && !isPaused(name) ? [name] : []));
+  return [
+    [...texts].filter(Boolean).map((text) => h(".notice", { role: "alert" }, text)),
+    pauses.map((/** @type {any} */ pause) => drawPause(pause, shutGroups)),
+  ];
 }
 
 async function update() {
@@ -43,8 +56,8 @@ async function update() {
     const overview = name === "setup" ? {} : await api("overview");
     const data = await view.load(overview);
     if (turn !== latestUpdate) return;
-    const { not_ready, reload_error, enforce, pauses } = overview;
-    redraw(notices, { not_ready, reload_error, enforce, pauses }, drawNotices);
+    const { not_ready, held_back, enforce, pauses, groups } = overview;
+    redraw(notices, { not_ready, held_back, enforce, pauses, groups }, drawNotices);
     redraw(body, data, view.draw);
   } catch (error) {
     if (turn !== latestUpdate) return;

@@ -3,6 +3,9 @@
 /** A call was refused for want of the token. */
 export class SignedOut extends Error {}
 
+/** A call would do something doubtful. The same call with `confirm` goes ahead. */
+class NeedsConfirmation extends Error {}
+
 /**
  * @param {string} path
  * @param {object} [body]
@@ -15,6 +18,7 @@ export async function api(path, body, method = body ? "POST" : "GET") {
   });
   if (response.status === 401) throw new SignedOut("The token was not accepted.");
   const answer = await response.json();
+  if (answer.needs_confirmation) throw new NeedsConfirmation(answer.error);
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
@@ -99,39 +103,114 @@ export function form(action, ...children) {
 }
 
 /**
- * Adds or removes an own rule, and offers to put both files back as they were.
- * @param {string} action
- * @param {string} text
+ * Runs an action. If the proxy has a doubt, shows it with a button that goes ahead.
+ * @param {string} label
+ * @param {(confirm: boolean) => Promise<any>} action
  */
-export async function changeRule(action, text, method = "POST") {
-  const before = await api("rules");
-  const { rule, caveat } = await api("rules", { action, rule: text }, method);
-  const after = await api("rules");
-  const undo = async () => {
-    for (const [from, to, method] of [[after, before, "DELETE"], [before, after, "POST"]]) {
-      for (const action of ["allow", "block"]) {
-        for (const rule of from[action].filter((/** @type {string} */ rule) => !to[action].includes(rule))) {
-          await api("rules", { action, rule }, method);
-        }
-      }
-    }
-    toast("Undone.");
-  };
-  const done = method === "DELETE" ? "Removed" : action === "allow" ? "Allowed" : "Blocked";
-  toast([`${done} `, h("code", {}, rule), caveat && `, but ${caveat}.`], button("Undo", undo));
+export async function askIfDoubtful(label, action) {
+  try {
+    await action(false);
+  } catch (error) {
+    if (!(error instanceof NeedsConfirmation)) throw error;
+    toast(error.message, button(label, () => action(true)));
+  }
+}
+
+/**
+ * @typedef {object} OwnRule
+ * @property {string} action
+ * @property {string} rule
+ * @property {string?} [group]
+ * @property {string?} [until]
+ * @property {string?} [caveat]
+ */
+
+/** @type {(own: OwnRule) => string} */
+const identity = ({ action, rule, group }) => JSON.stringify([action, rule, group ?? null]);
+
+/** @type {(rules: OwnRule[], own: OwnRule) => boolean} */
+const includes = (rules, own) => rules.some((other) => identity(other) === identity(own) && (other.until ?? null) === (own.until ?? null));
+
+/**
+ * Every own rule, once. The API gives a rule for everyone twice if it has an expiry or a caveat.
+ * @returns {Promise<OwnRule[]>}
+ */
+export async function ownRules() {
+  const answer = await api("rules");
+  const plain = ["allow", "block"].flatMap((action) => answer[action].map((/** @type {string} */ rule) => ({ action, rule })));
+  const all = [...plain, ...(answer.details ?? [])];
+  return [...new Map(all.map((own) => [identity(own), own])).values()];
+}
+
+/**
+ * Puts a rule back for the same clients, and for no longer than it had left.
+ * @param {OwnRule} own
+ */
+async function restore({ action, rule, group, until }) {
+  if (!until) return api("rules", { action, rule, group, confirm: true });
+  // By the proxy's clock, which it gives in whole seconds, rounded down.
+  const { now } = await api("overview");
+  const secondsLeft = Math.floor(Date.parse(until) / 1000) - (now + 1);
+  if (secondsLeft > 0) await api("rules", { action, rule, group, for: `${secondsLeft}s`, confirm: true });
+}
+
+/** @type {(before: OwnRule[], after: OwnRule[]) => Promise<void>} */
+async function undo(before, after) {
+  const current = await ownRules();
+  const added = current.filter((own) => includes(after, own) && !includes(before, own));
+  const removed = before.filter((own) => !includes(after, own));
+  for (const { action, rule, group } of added) await api("rules", { action, rule, group }, "DELETE");
+  for (const own of removed.filter((own) => !own.until)) await restore(own);
+
+  // Adding a lasting rule drops a passing one that contradicts it, so those come last.
+  const remaining = await ownRules();
+  const dropped = current.filter((own) => !includes(remaining, own) && !includes(added, own));
+  for (const own of [...removed, ...dropped].filter((own) => own.until)) await restore(own);
+  toast("Undone.");
+}
+
+/** @type {(own: OwnRule) => string} */
+export function limits({ group, until }) {
+  const audience = group ? ` for group ${group}` : "";
+  const expiry = until ? ` until ${new Date(until).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}` : "";
+  return audience + expiry;
+}
+
+/**
+ * Adds or removes an own rule, and offers to put both files back as they were.
+ * @param {"POST" | "DELETE"} method
+ * @param {OwnRule & {confirm?: boolean}} change
+ */
+export async function changeRule(method, { action, rule, group, confirm }) {
+  const before = await ownRules();
+  const changed = await api("rules", { action, rule, group, confirm }, method);
+  const after = await ownRules();
+  const isAdded = method === "POST";
+  const done = !isAdded ? "Removed" : action === "allow" ? "Allowed" : "Blocked";
+  toast([
+    `${done} `, h("code", {}, changed.rule), `${limits(changed)}.`,
+    isAdded && ` It matches ${changed.matches}.`,
+    changed.caveat && h(".caveat", {}, `But ${changed.caveat}.`),
+  ], button("Undo", () => undo(before, after)));
 }
 
 /**
  * The buttons that reverse a verdict on a URL, or on a tunnel's `host:port`.
  * @param {string} url
  * @param {boolean} isBlocked
+ * @param {{name: string, is_closed: boolean}} [clientGroup]
  */
-export function reversals(url, isBlocked) {
-  const [, host, port, path] = url.match(/^(?:\w+:\/\/)?(\[.*?\]|[^:/]+)(:\d+)?(\/.+)?/) ?? [];
+export function reversals(url, isBlocked, clientGroup) {
+  const [, host, path] = url.match(/^(?:\w+:\/\/)?(\[.*?\]|[^:/]+)(?::\d+)?(\/.+)?/) ?? [];
   const [action, verb] = isBlocked ? ["allow", "Allow"] : ["block", "Block"];
-  return h(".row", {},
-    host && button(`${verb} host`, () => changeRule(action, `=${host}`)),
-    path && button(`${verb} URL`, () => changeRule(action, `${host}${port ?? ""}${path}`)));
+  // Only a rule that names a closed group opens it.
+  const group = isBlocked && clientGroup?.is_closed ? clientGroup.name : null;
+  const offer = (/** @type {string} */ what, /** @type {string} */ rule) => {
+    const label = group ? `${verb} ${what} for ${group}` : `${verb} ${what}`;
+    return button(label, () => askIfDoubtful("Add anyway", (confirm) => changeRule("POST", { action, rule, group, confirm })));
+  };
+  // A URL with its scheme is taken literally, apart from a star at its end.
+  return h(".row", {}, host && offer("host", `=${host}`), path && offer("URL", url.replace(/\*$/, "%2A")));
 }
 
 /** @type {(url: string, more?: Record<string, string>) => string} */

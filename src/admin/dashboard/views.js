@@ -1,6 +1,8 @@
 // A view has controls, which stay put, and a body, which is drawn again when its data changes.
 
-import { api, button, card, changeRule, count, duration, faint, field, form, h, reversals, size, table, toast, whyLink } from "./parts.js";
+import {
+  api, askIfDoubtful, button, card, changeRule, count, duration, faint, field, form, h, limits, ownRules, reversals, size, table, toast, whyLink,
+} from "./parts.js";
 
 /**
  * @typedef {object} View
@@ -12,6 +14,9 @@ import { api, button, card, changeRule, count, duration, faint, field, form, h, 
  */
 
 const BARS = 60;
+
+/** @type {(groups: any[], name: string?) => any} */
+const groupNamed = (groups, name) => groups.find((group) => group.name === name);
 
 /** @type {(overview: any, minutes: number) => HTMLElement} */
 function chart({ timeline, now }, minutes) {
@@ -80,7 +85,7 @@ function log(address) {
   const query = field("Search by URL, client, list or rule", { type: "search", className: "grow", value: address.get("log"), oninput });
   const onlyBlocks = h("input", { type: "checkbox", oninput });
   const isLive = h("input", { type: "checkbox", checked: true, oninput });
-  const row = (/** @type {any} */ entry) => [
+  const row = (/** @type {any} */ entry, /** @type {any[]} */ groups) => [
     new Date(entry.time).toLocaleTimeString([], { hour12: false }),
     h(`span.${entry.verdict}`, {}, entry.verdict),
     [entry.client, h(".faint", {}, [entry.user, entry.group].filter(Boolean).join(", "))],
@@ -88,7 +93,7 @@ function log(address) {
       h("a", { href: whyLink(entry.url, { client: entry.client, user: entry.user ?? "" }) }, entry.url.replace(/^(.{200}).+/, "$1…")),
       h(".faint", {}, entry.list ? `${entry.list}: ${entry.rule}` : entry.error),
     ],
-    entry.list !== "guard" && reversals(entry.url, Boolean(entry.list)),
+    entry.list !== "guard" && reversals(entry.url, Boolean(entry.list), groupNamed(groups, entry.group)),
   ];
   return {
     title: "Log",
@@ -97,10 +102,13 @@ function log(address) {
       // Rows must not move from under a pointer or the keyboard.
       return !isLive.checked || Boolean(document.querySelector("td button:hover, td a:hover, td :focus-visible"));
     },
-    load: ({ keeps_history }) => keeps_history && api(`log?${new URLSearchParams({ q: query.value, blocked: onlyBlocks.checked })}`),
-    draw: (entries) => card("",
+    load: async ({ keeps_history, groups }) => {
+      const search = new URLSearchParams({ q: query.value, blocked: onlyBlocks.checked });
+      return { entries: keeps_history && (await api(`log?${search}`)), groups };
+    },
+    draw: ({ entries, groups }) => card("",
       !entries ? faint("History is turned off: `history` in [admin] is 0.")
-        : entries.length ? table(["=Time", "=Verdict", "=Client", "Request", "="], entries.map(row))
+        : entries.length ? table(["=Time", "=Verdict", "=Client", "Request", "="], entries.map((/** @type {any} */ entry) => row(entry, groups)))
           : faint(query.value || onlyBlocks.checked ? "No recent request matches." : "No requests yet.")),
   };
 }
@@ -122,8 +130,8 @@ function why(address) {
     title: "Why?",
     controls: ask,
     isStill: true,
-    load: () => asked.url && api(`why?${new URLSearchParams(asked)}`),
-    draw: (answer) => !answer ? card("", faint("Paste a URL to see whether it is blocked, and by which rule.")) : [
+    load: async ({ groups }) => ({ answer: asked.url && (await api(`why?${new URLSearchParams(asked)}`)), groups }),
+    draw: ({ answer, groups }) => !answer ? card("", faint("Paste a URL to see whether it is blocked, and by which rule.")) : [
       card("",
         h("h2", {}, h(`span.${answer.verdict}`, {}, answer.verdict === "block" ? "Blocked " : "Allowed "), h("code", {}, answer.canonical)),
         answer.list && h("p", {}, answer.verdict === "block" ? "By " : "Blocking is paused or not enforced. Otherwise, blocked by ", h("b", {}, answer.list), ": ", h("code", {}, answer.rule)),
@@ -131,7 +139,7 @@ function why(address) {
         answer.second_reading && h("p", {}, "The path may also be read as ", h("code", {}, answer.second_reading)),
         answer.judged_by_host && faint("This is HTTPS and is not inspected, so only its host is judged."),
         faint(`Filter: ${answer.filter.negatives} no, ${answer.filter.maybes} maybe, of which ${answer.filter.false_positives} false.`),
-        answer.list !== "guard" && reversals(answer.judged_by_host ? answer.host : answer.canonical, Boolean(answer.list))),
+        answer.list !== "guard" && reversals(answer.judged_by_host ? answer.host : answer.canonical, Boolean(answer.list), groupNamed(groups, answer.group))),
       card("Matching rules", answer.matches.length ? table(["Rule", "List", "+On HTTPS", "Outcome"], answer.matches.map(match)) : faint("No rule matches.")),
     ],
   };
@@ -141,17 +149,29 @@ function why(address) {
 function rules() {
   const action = h("select", { ariaLabel: "Action" }, h("option", { value: "allow" }, "Allow"), h("option", { value: "block" }, "Block"));
   const rule = field("example.com, =exact.example.com or example.com/path", { className: "grow", required: true });
-  const add = form(() => changeRule(action.value, rule.value).then(() => (rule.value = "")), action, rule, h("button.main", {}, "Add"));
+  const submit = () => {
+    const own = { action: action.value, rule: rule.value };
+    return askIfDoubtful("Add anyway", async (confirm) => {
+      await changeRule("POST", { ...own, confirm });
+      rule.value = "";
+    });
+  };
+  const add = form(submit, action, rule, h("button.main", {}, "Add"));
   add.classList.add("grow");
-  /** @type {(title: string, action: string, rules: string[]) => HTMLElement} */
-  const column = (title, action, rules) => card(title,
-    rules.map((rule) => h(".rank", {}, h("code", {}, rule), h("span", {}, button("Remove", () => changeRule(action, rule, "DELETE"))))),
-    !rules.length && faint("None yet."));
+  /** @type {(own: import("./parts.js").OwnRule) => HTMLElement} */
+  const row = (own) => h(".rank", {},
+    h("div", {}, h("code", {}, own.rule), h("span.faint", {}, limits(own)), own.caveat && h(".caveat", {}, `But ${own.caveat}.`)),
+    h("span", {}, button("Remove", () => changeRule("DELETE", own))));
+  /** @type {(title: string, action: string, all: import("./parts.js").OwnRule[]) => HTMLElement} */
+  const column = (title, action, all) => {
+    const rows = all.filter((own) => own.action === action).map(row);
+    return card(title, rows.length ? rows : faint("None yet."));
+  };
   return {
     title: "My rules",
     controls: add,
-    load: () => api("rules"),
-    draw: ({ allow, block }) => h(".columns", {}, column("Always allowed", "allow", allow), column("Always blocked", "block", block)),
+    load: ownRules,
+    draw: (all) => h(".columns", {}, column("Allow rules", "allow", all), column("Block rules", "block", all)),
   };
 }
 
@@ -159,14 +179,21 @@ function rules() {
 function lists() {
   const skipped = (/** @type {any} */ kind) =>
     h("p", {}, `${count(kind.count)} × ${kind.reason}. First on ${kind.file} line ${kind.line}: `, h("code", {}, kind.example));
+  const refresh = (/** @type {string} */ list) => askIfDoubtful("Use it anyway", async (confirm) => {
+    await api("refresh", { list, confirm });
+    toast(`${list} is up to date.`);
+  });
   const row = (/** @type {any} */ list) => [
     [
       h("b", {}, list.name), ` ${list.action}, ${list.format}`, h(".faint", {}, list.source),
-      list.last_error && h(".error", {}, list.last_error),
+      list.is_waiting && h(".error", {}, "It belongs to a config that is not in force yet."),
+      list.held_back && h(".error", {}, list.held_back),
+      list.last_error && !list.held_back?.includes(list.last_error) && h(".error", {}, list.last_error),
       list.skipped_lines > 0 && h("details", {}, h("summary", {}, `${count(list.skipped_lines)} lines skipped`), list.skipped.map(skipped)),
     ],
+    [list.state.replace("-", " "), !list.enforce && h(".error", {}, "not enforced")],
     count(list.rules), count(list.hits), list.age,
-    list.is_subscription && button("Refresh", () => api("refresh", { list: list.list }).then(() => toast(`${list.list} is up to date.`))),
+    list.is_subscription && button("Refresh", () => refresh(list.list)),
   ];
   const age = (/** @type {number?} */ seconds) => (seconds === null ? "–" : seconds < 60 ? "under 1 min" : duration(seconds - (seconds % 60)));
   const percent = (/** @type {number} */ rate) => `${Number((100 * rate).toPrecision(2))}%`;
@@ -178,7 +205,7 @@ function lists() {
       return { all, filter, hidden: inspects ? 0 : path_rules };
     },
     draw: ({ all, filter, hidden }) => [
-      card("", all.length ? table(["List", "+Rules", "+Hits", "+Age", "="], all.map(row)) : faint("No lists are configured."),
+      card("", all.length ? table(["List", "+State", "+Rules", "+Hits", "+Age", "="], all.map(row)) : faint("No lists are configured."),
         hidden > 0 && faint(`Rules with a path hold on HTTPS only with inspection, which is off. These lists have ${count(hidden)}.`)),
       card("Filter",
         h("p", {}, `The ${filter.kind} Bloom filter takes ${size(filter.bytes)} of memory. It has cleared ${count(filter.negatives)} probes and sent ${count(filter.maybes)} to the index.`),
