@@ -134,10 +134,14 @@ impl Call {
     fn pause(&self) -> Result<Value> {
         let paused: Paused = self.body()?;
         ensure!(paused.duration <= Pauses::MAX_LENGTH, "a pause lasts at most 24 hours");
-        if let Some(group) = paused.group.as_ref().filter(|_| !paused.duration.is_zero()) {
+        let scope = paused.scope()?;
+        // A pause can be ended even if its group has left the config since.
+        let is_ending =
+            paused.duration.is_zero() && self.live.pauses.current().iter().any(|pause| pause.scope == scope);
+        if let Some(group) = paused.group.as_ref().filter(|_| !is_ending) {
             self.live.snapshot().policy.config.group(group)?;
         }
-        self.live.pause(&paused.scope()?, paused.duration);
+        self.live.pause(&scope, paused.duration);
         Ok(overview::pauses(self.live))
     }
 

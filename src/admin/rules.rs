@@ -74,7 +74,16 @@ pub(super) fn change(live: &Live, change: &RuleChange, adds: bool) -> Result<Rul
     let config = live.snapshot().policy.config.clone();
     let own = change.store(&config, adds)?;
     live.load_own_rules().context("the change is saved, but not in force")?;
-    let caveat = if adds { live.snapshot().policy.caveat(&own).unwrap_or_default() } else { None };
+    let mut caveats = Vec::new();
+    if adds {
+        caveats.extend(live.snapshot().policy.caveat(&own).unwrap_or_default());
+        let is_general_allow = own.action == Action::Allow && own.scope.group.is_none();
+        let closed = config.settings.groups.iter().filter(|group| is_general_allow && group.is_closed());
+        caveats.extend(
+            closed.map(|group| format!("group \"{}\" blocks by default, and needs a rule that names it", group.name)),
+        );
+    }
+    let caveat = (!caveats.is_empty()).then(|| caveats.join("; "));
     let details = RuleDetails::new(own, caveat);
     let verb = if adds { "added" } else { "removed" };
     let log = &live.observer.messages.own_rules;

@@ -49,6 +49,11 @@ pub fn send(
     })
 }
 
+/// Whether a proxy runs that takes this state folder's token.
+pub fn answers(config: &Config) -> bool {
+    call::<serde_json::Value>(config, (Method::GET, "overview"), QUICK, &()).is_ok()
+}
+
 /// With no `timeout`, it waits for as long as a build or a download takes.
 pub fn call<T: DeserializeOwned>(
     config: &Config,

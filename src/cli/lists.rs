@@ -30,7 +30,13 @@ pub struct Lists {
 
 impl Lists {
     pub fn run(self) -> Result<()> {
-        let config = self.sources.load()?;
+        let config = self.sources.load().or_else(|error| {
+            // A proxy serves on while its config is broken, and says so itself.
+            Config::salvage(&self.sources.request())
+                .ok()
+                .filter(|config| ask_proxy(config, false).is_some())
+                .ok_or(error)
+        })?;
         let (rows, faults) = match ask_proxy(&config, !self.sources.list.is_empty()) {
             Some(status) => in_force(status),
             None => on_disk(&config),

@@ -105,8 +105,23 @@ struct Sources {
 }
 
 impl ConfigFile {
+    fn request(&self) -> Request {
+        Request { config: self.config.clone(), ..Request::default() }
+    }
+
     fn load(&self) -> Result<Config> {
-        Config::load(&Request { config: self.config.clone(), ..Request::default() })
+        Config::load(&self.request())
+    }
+
+    /// For talking to a proxy, which serves on while its config is broken.
+    fn load_for_proxy(&self) -> Result<Config> {
+        self.load().or_else(|error| {
+            let Some(config) = Config::salvage(&self.request()).ok().filter(admin_client::answers) else {
+                return Err(error);
+            };
+            terminal::note(format_args!("warning: {error:#}"));
+            Ok(config)
+        })
     }
 }
 
@@ -153,13 +168,13 @@ impl Command {
             Self::Validate(validate) => validate.run(),
             Self::Compile(sources) => index::compile(&sources.load()?),
             Self::Update(sources) => index::update(&sources.load()?),
-            Self::Health(file) => remote::health(&file.load()?),
-            Self::Reload(file) => remote::reload(&file.load()?),
+            Self::Health(file) => remote::health(&file.load_for_proxy()?),
+            Self::Reload(file) => remote::reload(&file.load_for_proxy()?),
             Self::Recent(recent) => recent.run(),
             Self::Allow(rule) => rule.run(Action::Allow),
             Self::Block(rule) => rule.run(Action::Block),
             Self::Pause(pause) => pause.run(),
-            Self::Dashboard(file) => remote::dashboard(&file.load()?),
+            Self::Dashboard(file) => remote::dashboard(&file.load_for_proxy()?),
             Self::Init(init) => init.run(),
             Self::Ca(ca) => ca.run(),
             Self::User(user) => user.run(),

@@ -35,7 +35,7 @@ pub struct OwnRule {
 
 impl OwnRule {
     pub fn run(self, action: Action) -> Result<()> {
-        let config = self.file.load()?;
+        let config = self.file.load_for_proxy()?;
         let mut change = RuleChange { action, rule: self.rule, group: self.group, life: self.life, confirm: self.yes };
         let mut outcome = apply(&config, &change, !self.remove);
         if let Some(NeedsConfirmation(doubt)) = outcome.as_ref().err().and_then(|error| error.downcast_ref()) {

@@ -51,7 +51,7 @@ pub struct Pause {
 
 impl Recent {
     pub fn run(self) -> Result<()> {
-        let config = self.file.load()?;
+        let config = self.file.load_for_proxy()?;
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         query.extend_pairs([
             ("blocked", (!self.all).to_string()),
@@ -75,7 +75,7 @@ impl Recent {
 
 impl Pause {
     pub fn run(self) -> Result<()> {
-        let config = self.file.load()?;
+        let config = self.file.load_for_proxy()?;
         let paused = Paused { duration: self.duration, client: self.client, group: self.group };
         let running: Vec<Value> = call(&config, (Method::POST, "pause"), None, &paused)?;
         let scope = paused.scope()?;

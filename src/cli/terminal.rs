@@ -4,15 +4,13 @@ use std::cell::OnceCell;
 use std::fmt::Display;
 use std::io::Write;
 
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub use crate::observe::count;
 
 /// Unlike `eprintln!`, it does not panic when nobody is listening.
 pub fn note(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
-}
-
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
 /// Shows only on a terminal, and goes when dropped.

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::list::ListTable;
 use super::{Action, InspectMode, List, ListenAddress, Secrets, Settings, Source, environment};
+use crate::os::files::read_text;
 
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const MAX_LISTS: usize = 4096;
@@ -104,6 +105,22 @@ impl Config {
         Ok(config)
     }
 
+    /// Enough to find a running proxy and its token, from a config that does not load. It has no lists.
+    pub fn salvage(request: &Request) -> Result<Self> {
+        let path = request.file().context("there is no config")?;
+        let text = read_text(&path)?;
+        let table = toml::de::DeTable::parse_recoverable(&text).0.into_inner();
+        let mut settings = Settings::default();
+        if let Some(folder) = table.get("state_dir").and_then(|value| value.get_ref().as_str()) {
+            settings.state_dir = locate(&path, folder.as_ref());
+        }
+        if let Some(address) = table.get("admin").and_then(|admin| admin.get_ref().get("listen")?.get_ref().as_str()) {
+            settings.admin.listen = address.parse().ok().map(|address: ListenAddress| address.0);
+        }
+        environment::apply(&mut settings)?;
+        Ok(Self { origin: Origin::File(path), settings, lists: Vec::new(), secrets: Secrets::default(), digest: 0 })
+    }
+
     pub fn own_rules_file(&self, action: Action) -> PathBuf {
         self.settings.state_dir.join(format!("my-{}.txt", action.as_str()))
     }
@@ -137,10 +154,7 @@ impl Config {
         let mut settings: Settings = toml::from_str(&text).map_err(|error| {
             anyhow!("{}: {}", place(error.span().map_or(0, |span| span.start)), advised(error.message()))
         })?;
-        let locate = |relative: &Path| match (relative.strip_prefix("~"), dirs::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => path.parent().unwrap_or(path).join(relative),
-        };
+        let locate = |relative: &Path| locate(path, relative);
         let Settings { state_dir, block_page, log, auth, inspect, .. } = &mut settings;
         let optional = [block_page, &mut log.file, &mut auth.users_file, &mut inspect.ca_cert, &mut inspect.ca_key];
         optional
@@ -183,6 +197,14 @@ impl Config {
         ensure!((1e-9..=0.1).contains(&filter.false_positive_rate), "`false_positive_rate` must be from 1e-9 to 0.1");
         ensure!(inspect.ca_cert.is_some() == inspect.ca_key.is_some(), "`ca_cert` and `ca_key` must be set together");
         self.validate_groups()
+    }
+}
+
+/// Relative paths start at the config file.
+fn locate(config: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => config.parent().unwrap_or(config).join(path),
     }
 }
 

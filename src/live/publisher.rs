@@ -10,7 +10,7 @@ use super::updater::ListMachine;
 use super::{Live, Snapshot};
 use crate::config::{Config, Settings};
 use crate::lists::Compiled;
-use crate::observe::printable;
+use crate::observe::{count, printable};
 use crate::policy::Policy;
 
 pub(super) struct Publisher {
@@ -96,7 +96,10 @@ impl Publisher {
         };
         for hold in holds.iter().filter(is_news) {
             self.live.reload_failures.fetch_add(u64::from(hold.cause.is_refusal()), Relaxed);
-            tracing::warn!("{}", printable(&hold.to_string()));
+            match hold.cause {
+                Cause::Waiting => tracing::info!("{}", printable(&hold.to_string())),
+                _ => tracing::warn!("{}", printable(&hold.to_string())),
+            }
         }
     }
 
@@ -170,10 +173,10 @@ fn announce(old: &Snapshot, new: &Snapshot) {
         let position = before.config.lists.iter().position(|other| other.name == list.name);
         let previous = position.and_then(|at| before.compiled.lists[at].as_ref());
         if let Some(loaded) = loaded.as_ref().filter(|loaded| !previous.is_some_and(|old| old.has_same_rules(loaded))) {
-            tracing::info!("list \"{}\" is in force, with {} rules", list.name, loaded.rules);
+            tracing::info!("list \"{}\" is in force, with {}", list.name, count(loaded.rules, "rule"));
         }
     }
     if !new.users.is_same_as(&old.users) {
-        tracing::info!("the users file is in force, with {} users", new.users.len());
+        tracing::info!("the users file is in force, with {}", count(new.users.len() as u64, "user"));
     }
 }

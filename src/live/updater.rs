@@ -92,6 +92,7 @@ impl Starter {
 impl Updater {
     pub fn run(mut self) {
         let mut next_poll = Instant::now();
+        let mut may_have_litter = false;
         loop {
             let events: Vec<_> = match self.inbox.recv_timeout(next_poll.saturating_duration_since(Instant::now())) {
                 Ok(first) => [first].into_iter().chain(self.inbox.try_iter()).collect(),
@@ -119,8 +120,10 @@ impl Updater {
             if is_poll_due {
                 self.tidy();
             }
-            if has_results {
+            // Once more at the next poll, since a request may still hold the old snapshot.
+            if has_results || (is_poll_due && may_have_litter) {
                 self.publisher.clear_out();
+                may_have_litter = has_results;
             }
         }
     }

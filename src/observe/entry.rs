@@ -134,6 +134,11 @@ impl fmt::Display for Entry {
     }
 }
 
+/// `1 rule`, or `1,200 rules`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
 /// Escapes what could start a new field or line, or command a terminal.
 #[inline]
 pub fn printable(text: &str) -> Cow<'_, str> {

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-pub use entry::{Entry, Outcome, Record, printable};
+pub use entry::{Entry, Outcome, Record, count, printable};
 use history::History;
 pub use history::Ranking;
 use parking_lot::Mutex;

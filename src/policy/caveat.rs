@@ -21,8 +21,10 @@ impl Policy {
         if let Some(Err(unknown)) = own.scope.group.as_ref().map(|group| self.config.group(group)) {
             return Ok(Some(format!("it does nothing, since {unknown}")));
         }
-        let is_in_scope =
-            |profile: &&Profile| own.scope.group.is_none() || profile.name.as_deref() == own.scope.group.as_deref();
+        let is_in_scope = |profile: &&Profile| match &own.scope.group {
+            Some(group) => profile.name.as_deref() == Some(group),
+            None => own.action != Action::Allow || !profile.is_closed,
+        };
         let profiles: Vec<_> = self.profiles.all.iter().filter(is_in_scope).collect();
         // Each remark, with whom it is true for.
         let mut remarks = BTreeMap::<String, Vec<String>>::new();
@@ -44,9 +46,6 @@ impl Policy {
     }
 
     fn remarks(&self, own: &OwnRule, profile: &Profile) -> Result<Vec<String>, Error> {
-        if own.action == Action::Allow && own.scope.group.is_none() && profile.is_closed {
-            return Ok(vec!["it does not hold: a group that blocks by default needs a rule that names it".into()]);
-        }
         let mut context = RequestContext::new(Ipv4Addr::LOCALHOST.into(), profile, Wait::Allowed);
         let Some(example) = own.rule.example() else { return Ok(Vec::new()) };
         let is_site = matches!(own.rule.matcher, Matcher::Site(_));

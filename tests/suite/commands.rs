@@ -126,3 +126,31 @@ fn the_squid_helper_speaks_both_protocols() {
     );
     assert_eq!(answers.success(), "0 OK message=ads%3A%20ads.test\n1 ERR\n");
 }
+
+#[test]
+fn the_squid_helper_judges_a_url_as_the_proxy_does_and_fills_in_the_client() {
+    let sandbox = Sandbox::new("[[group]]\nname = 'pupils'\nclients = '10.0.0.0/8'", "site.test/bad\n2001:db8::1\n");
+    let questions = "http://site.test/x%23/../bad 10.0.0.1 -\n%5B2001:db8::1%5D:443 10.0.0.1 -\n";
+    let answers = sandbox.feed("squid-helper --protocol external-acl", questions).success();
+    assert!(answers.lines().all(|line| line.starts_with("OK message=ads")), "{answers}");
+    let redirect = "squid-helper --redirect http://gate.test/no?a=%a&i=%i&s=%s&t=%t%20";
+    let answer = sandbox.feed(redirect, "http://site.test/bad 10.0.0.1/- a%26b GET\n").success();
+    assert_eq!(answer, "OK status=302 url=\"http://gate.test/no?a=10.0.0.1&i=a%26b&s=pupils&t=ads%20\"\n");
+}
+
+#[test]
+fn the_squid_helper_picks_up_changes() {
+    use std::io::{BufRead, Write};
+    let sandbox = Sandbox::new("", "");
+    let mut helper = sandbox.command("squid-helper").spawn().unwrap();
+    let mut answers = std::io::BufReader::new(helper.stdout.take().unwrap()).lines();
+    let mut blocks = |host: &str| {
+        writeln!(helper.stdin.as_ref().unwrap(), "http://{host}/ 10.0.0.1/- - GET").unwrap();
+        answers.next().unwrap().unwrap().starts_with("OK")
+    };
+    assert!(!blocks("mine.test"));
+    sandbox.run("block mine.test").success();
+    sandbox.write("ads.txt", "listed.test");
+    eventually("both hold", || blocks("mine.test") && blocks("listed.test"));
+    assert!(helper.wait().unwrap().success());
+}

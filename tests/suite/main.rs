@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod lists;
+mod policy;
 mod proxy;
 mod rules;
 mod support;

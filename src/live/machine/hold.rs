@@ -69,6 +69,14 @@ impl Cause {
     }
 }
 
+impl Hold {
+    pub fn is_explained_by(&self, other: &Self) -> bool {
+        self.subject == Subject::Config
+            && self.detail.contains(&other.subject.to_string())
+            && self.detail.ends_with(&other.detail)
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -101,10 +101,9 @@ impl<C, V> Machine<C, V> {
         let needs_config =
             matches!(order, Order::Reload) || sources.iter().any(|source| !self.in_force.has(source.spec.key));
         let config = self.config_hold(now).filter(|_| needs_config && !matches!(order, Order::OwnRules));
-        config
-            .into_iter()
-            .chain(sources.iter().flat_map(|source| self.source_holds(now, source)))
-            .filter(is_failure)
-            .collect()
+        let holds = sources.iter().flat_map(|source| self.source_holds(now, source));
+        // A config that waits for a list already gives that list's cause.
+        let holds = holds.filter(|hold| !config.as_ref().is_some_and(|config| config.is_explained_by(hold)));
+        config.clone().into_iter().chain(holds).filter(is_failure).collect()
     }
 }

@@ -1,11 +1,4 @@
-use std::io::Write;
-
 use crate::support::*;
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
-}
 
 #[test]
 fn a_list_means_the_same_however_it_was_saved() {
@@ -164,6 +157,8 @@ fn a_folder_is_all_its_lists_and_none_of_its_clutter() {
         sandbox.write(name, content);
     }
     sandbox.assert_verdicts("--list all", &["a.test", "b.test"], &["old.test", "readme.test"]);
+    sandbox.write("clutter/a.txt.bak", "a.test");
+    sandbox.run("validate --list clutter").fails_with(&["holds no list", "a.txt.bak"]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
 mod damage;
 mod files;
 mod polling;
+mod reloads;
 mod subscriptions;

@@ -194,3 +194,139 @@ fn a_silent_publisher_times_out() {
     let sandbox = Sandbox::new(&format!("[timeouts]\nstall = '300ms'\n[[list]]\nurl = '{}'", silent.url("/")), "");
     sandbox.run("update").fails_with(&["did not answer in time"]);
 }
+
+#[test]
+fn a_new_subscription_that_fails_shows_its_cause_and_the_one_that_it_replaces_stays_fresh() {
+    let (old, new) =
+        (Publisher::new(ok("one.test")), Publisher::new("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"));
+    let sandbox = old.subscriber("refresh = '1s'");
+    sandbox.run("update").success();
+    let proxy = sandbox.start();
+    proxy.sandbox.configure(&format!("[[list]]\nname = 'next'\nurl = '{}'", new.origin.url("/")));
+    proxy.command("reload").fails_with(&["list \"next\"", "404"]);
+    assert_has(&proxy.command("lists").out, &["feed: 1 rule", "next: not downloaded yet", "not in force yet", "404"]);
+    assert!(proxy.has_metric("reload_failing") && proxy.has_metric("list_download_failing{list=\"next\"}"));
+    old.set(ok("two.test"));
+    eventually("the old subscription is refreshed", || proxy.blocks("two.test"));
+}
+
+#[test]
+fn a_subscription_with_no_copy_stops_only_the_requests_that_it_would_decide() {
+    let (publisher, origin) = (Publisher::new(DOWN), Origin::hello());
+    for (top, list, status) in
+        [("", "", 503), ("enforce = false", "", 200), ("", "enforce = false", 200), ("lists = 'ads'", "", 200)]
+    {
+        let sandbox = Sandbox::new(&format!("{top}\n[[list]]\nurl = '{}'\n{list}", publisher.origin.url("/")), "");
+        let proxy = sandbox.start();
+        assert_eq!([proxy.status(&origin.url("/")), proxy.admin_get("/readyz").status()], [status; 2], "{top}{list}");
+    }
+    let sandbox = publisher.subscriber("[[group]]\nname = 'local'\nclients = 'loopback'\nlists = 'ads'");
+    assert_eq!(sandbox.start().status(&origin.url("/")), 200);
+}
+
+#[test]
+fn sources_that_trickle_fail_and_hold_up_no_other() {
+    let slow = Origin::raw(|mut wire| {
+        wire.head()?;
+        wire.send("HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n");
+        for _ in 0..300 {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::io::Write::write_all(wire.0.get_mut(), b"a")?;
+        }
+        Ok(())
+    });
+    let good = Publisher::new(ok("ads.test"));
+    let urls = (0..6).map(|n| slow.url(&format!("/slow{n}"))).chain([good.origin.url("/good")]);
+    let lists: String = urls.map(|url| format!("[[list]]\nurl = '{url}'\n")).collect();
+    let proxy = Sandbox::new(&format!("timeouts.stall = '8s'\n{lists}"), "").start();
+    eventually("the good list is in force", || proxy.has_metric("list_rules{list=\"good\"}"));
+    assert_eq!(proxy.metric("download_failures_total"), 0.0);
+    proxy.await_message("less than 1 KB a second");
+    eventually("the metrics show it", || proxy.has_metric("list_download_failing{list=\"slow5\"}"));
+}
+
+#[test]
+fn a_compressed_answer_with_no_last_line_break_may_lose_a_rule_but_not_its_end() {
+    let compressed = |list: &str, cut: usize| {
+        let body = gzip(list.trim_end().as_bytes());
+        [b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Encoding: gzip\r\n\r\n", &body[..body.len() - cut]].concat()
+    };
+    let publisher = Publisher::new(compressed(&domains(200), 0));
+    let sandbox = publisher.subscriber("");
+    sandbox.run("update").success();
+    publisher.set(compressed(&domains(199), 0));
+    assert_eq!(sandbox.run("update").success(), "feed: 199 rules\n");
+    publisher.set(compressed(&domains(199), 20));
+    sandbox.run("update").fails_with(&["cut off"]);
+    assert_eq!(publisher.origin.requests()[0].header("accept-encoding"), Some("gzip"));
+}
+
+#[test]
+fn retry_after_is_obeyed_even_across_a_restart_and_so_is_a_lists_own_expiry() {
+    let tomorrow = jiff::Timestamp::now() + std::time::Duration::from_secs(80_000);
+    for retry_after in ["3600".into(), tomorrow.strftime("%a, %d %b %Y %T GMT").to_string()] {
+        let publisher = Publisher::new(format!(
+            "HTTP/1.1 429 Slow Down\r\nRetry-After: {retry_after}\r\nContent-Length: 0\r\n\r\n"
+        ));
+        let proxy = publisher.subscriber("").start();
+        proxy.await_message("asked to wait until");
+        let proxy = proxy.into_sandbox().start();
+        proxy.command("reload").fails_with(&["429"]);
+        proxy.sandbox.run("check a.test").fails_with(&["429"]);
+        assert_eq!(publisher.origin.requests().len(), 1);
+    }
+
+    let publisher = Publisher::new(ok("[Adblock Plus]\n! Expires: 6 hours (update frequency)\n||a.test^\n"));
+    let sandbox = publisher.subscriber("");
+    sandbox.run("update").success();
+    let path = sandbox.files("state/downloads", ".json").pop().unwrap();
+    let mut status: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    status["confirmed_at"] = (status["confirmed_at"].as_u64().unwrap() - 7 * 3600).into();
+    std::fs::write(path, status.to_string()).unwrap();
+    let _proxy = sandbox.start();
+    eventually("it is fetched after seven hours", || publisher.origin.requests().len() == 2);
+}
+
+#[test]
+fn refresh_asks_before_it_takes_a_list_that_has_shrunk() {
+    let publisher = Publisher::new(ok(domains(500)));
+    let sandbox = publisher.subscriber("");
+    sandbox.run("update").success();
+    let proxy = sandbox.start();
+    publisher.set(ok(domains(1)));
+    for _ in 0..2 {
+        let (status, answer) = proxy.api("POST", "refresh", r#"{"list":"feed"}"#);
+        assert_has(answer["error"].as_str().unwrap(), &["shrank from 500 rules to 1"]);
+        assert!(status == 409 && proxy.blocks("host499.listed.test"));
+    }
+    assert_eq!(proxy.api("POST", "refresh", r#"{"list":"feed","confirm":true}"#).0, 200);
+    assert!(!proxy.blocks("host499.listed.test"));
+}
+
+#[test]
+fn a_subscribed_allow_list_may_shrink_to_its_comments() {
+    let publisher = Publisher::new(ok(domains(200)));
+    let sandbox = publisher.subscriber("action = 'allow'");
+    for (body, outcome) in
+        [(domains(200), "feed: 200 rules\n"), (domains(2), "feed: 2 rules\n"), ("# none\n".into(), "feed: 0 rules\n")]
+    {
+        publisher.set(ok(body));
+        assert_eq!(sandbox.run("update").success(), outcome);
+    }
+}
+
+#[test]
+fn with_the_state_folder_gone_and_the_source_down_every_rule_serves_and_edits_go_on() {
+    let publisher = Publisher::new(ok("feed.test"));
+    let sandbox = publisher.subscriber("");
+    sandbox.run("update").success();
+    let proxy = sandbox.start();
+    publisher.set(DOWN);
+    std::fs::rename(proxy.sandbox.path("state"), proxy.sandbox.path("gone")).unwrap();
+    std::fs::remove_dir_all(proxy.sandbox.path("gone")).unwrap();
+    proxy.sandbox.write("ads.txt", "new.test");
+    eventually("the edit is in force", || proxy.has_metric("list_rules{list=\"ads\"}"));
+    assert_eq!(["http://new.test/", "http://feed.test/"].map(|url| proxy.status(url)), [403, 403]);
+    assert!(proxy.has_metric("held_back{what=\"list\",list=\"feed\",cause=\"download-failed\"}"));
+    eventually("the index is stored again", || proxy.sandbox.files("state/index", ".segment").len() == 1);
+}

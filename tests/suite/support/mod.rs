@@ -33,6 +33,11 @@ pub fn domains(count: usize) -> String {
     (0..count).map(|n| format!("host{n}.listed.test\n")).collect()
 }
 
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
 pub fn noise(length: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);

@@ -66,7 +66,12 @@ impl Running {
 
     /// Sends SIGHUP, and waits for it to succeed or fail.
     pub fn reload(&self) {
-        let outcomes = || self.messages().matches(" reload").count();
+        let outcomes = || {
+            self.messages()
+                .lines()
+                .filter(|line| line.contains("reloaded;") || line.contains("the reload left"))
+                .count()
+        };
         let before = outcomes();
         self.signal(Signal::HUP);
         eventually("a reload", || outcomes() > before);
@@ -123,6 +128,17 @@ impl Running {
         let text = self.admin_get("/metrics").text();
         let value = text.lines().find_map(|line| line.strip_prefix(&format!("bloomgate_{name} ")));
         value.unwrap_or_else(|| panic!("no {name} in\n{text}")).parse().unwrap()
+    }
+
+    /// Asks the running proxy, with no request that could leave the machine. `question` is a host, or a query.
+    pub fn blocks(&self, question: &str) -> bool {
+        let (status, answer) = self.api("GET", &format!("why?url={question}"), "");
+        assert_eq!(status, 200, "{answer}");
+        answer["verdict"] == "block"
+    }
+
+    pub fn has_metric(&self, name: &str) -> bool {
+        self.admin_get("/metrics").text().contains(&format!("bloomgate_{name} 1\n"))
     }
 
     /// Runs a command that talks to this proxy.

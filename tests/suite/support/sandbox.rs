@@ -45,6 +45,16 @@ impl Sandbox {
         std::fs::rename(self.path("draft"), self.path(name)).unwrap();
     }
 
+    /// Replaces all of `files` at once, as Kubernetes updates a ConfigMap.
+    pub fn swap_in(&self, version: &str, files: &[(&str, &str)]) {
+        for (name, content) in files {
+            self.write(&format!("..{version}/{name}"), content);
+            let _ = std::os::unix::fs::symlink(format!("..data/{name}"), self.path(name));
+        }
+        std::os::unix::fs::symlink(format!("..{version}"), self.path("..next")).unwrap();
+        std::fs::rename(self.path("..next"), self.path("..data")).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
