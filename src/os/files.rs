@@ -1,5 +1,3 @@
-#![allow(unsafe_code)]
-
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
