@@ -6,10 +6,10 @@ mod common;
 
 use std::path::{Path, PathBuf};
 
-use bloomgate::canonical::Target;
-use bloomgate::config::{Config, Request};
-use bloomgate::index::{Counts, Wait};
-use bloomgate::policy::{Client, Decision, Policy};
+use bloomgate::internals::canonical::Target;
+use bloomgate::internals::config::{Config, Request};
+use bloomgate::internals::index::{Counts, Wait};
+use bloomgate::internals::policy::{Client, Decision, Policy};
 use common::{domain, race};
 
 fn policy(folder: &Path, lists: &[PathBuf]) -> Policy {
@@ -17,7 +17,7 @@ fn policy(folder: &Path, lists: &[PathBuf]) -> Policy {
     let mut config = Config::load(&Request { lists, ..Request::default() }).unwrap();
     config.settings.state_dir = folder.into();
     config.lists.retain(|list| !list.name.starts_with("my-"));
-    let compiled = bloomgate::lists::compile(&config, None, &|_| {}).unwrap();
+    let compiled = bloomgate::internals::lists::compile(&config, None, &|_| {}).unwrap();
     Policy::new(config.into(), compiled, Vec::new(), Default::default())
 }
 
@@ -36,7 +36,9 @@ fn blocked(policy: &Policy, urls: &[&str]) -> usize {
 
 fn beside_the_crate(title: &str, policy: &Policy, rules: Vec<String>, urls: &[&str]) {
     let mut set = adblock::lists::FilterSet::new(false);
-    rules.into_iter().for_each(|list| _ = set.add_filter_list(list, Default::default()));
+    for list in rules {
+        _ = set.add_filter_list(list, Default::default())
+    }
     let engine = adblock::Engine::new_with_filter_set(set);
     let is_blocked = |url: &&&str| {
         adblock::request::Request::new(url, "", "other", "GET")

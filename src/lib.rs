@@ -1,29 +1,69 @@
-//! A URL-blocklist filtering forward proxy. Each module depends only on those above it.
+//! A URL-blocklist filtering forward proxy. As a library, it loads lists and judges URLs as the proxy does.
+//!
+//! ```
+//! use bloomgate::{Rules, Verdict};
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! let folder = tempfile::tempdir()?;
+//! let list = folder.path().join("ads.txt");
+//! std::fs::write(&list, "ads.test\nshop.test/tracker\n")?;
+//!
+//! let rules = Rules::from_lists([&list], folder.path().join("state"))?;
+//! assert_eq!(rules.judge("http://shop.test/cart")?, Verdict::Allow);
+//! assert_eq!(
+//!     rules.judge("https://CDN.ads.test/x.js")?,
+//!     Verdict::Block { list: "ads".into(), rule: "ads.test".into() }
+//! );
+//! # Ok(())
+//! # }
+//! ```
 
-pub mod os;
+// Each module depends only on those above it.
 
-pub mod canonical;
+mod os;
 
-pub mod rules;
+mod canonical;
 
-pub mod filter;
+mod rules;
 
-pub mod index;
+mod filter;
 
-pub mod config;
+mod index;
 
-pub mod lists;
+mod config;
 
-pub mod policy;
+mod lists;
 
-pub mod tls;
+mod policy;
 
-pub mod observe;
+mod library;
 
-pub mod live;
+mod tls;
 
-pub mod proxy;
+mod observe;
 
-pub mod admin;
+mod live;
 
-pub mod cli;
+mod proxy;
+
+mod admin;
+
+mod cli;
+
+pub use library::{Rules, Verdict};
+
+/// For this package's own binary, tests and benchmarks. Any release may change it.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::cli::main;
+
+    macro_rules! expose {
+        ($($module:ident),*) => {$(
+            pub mod $module {
+                pub use crate::$module::*;
+            }
+        )*};
+    }
+
+    expose!(os, canonical, rules, filter, index, config, lists, policy);
+}

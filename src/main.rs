@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    bloomgate::cli::main()
+    bloomgate::internals::main()
 }

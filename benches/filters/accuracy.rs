@@ -1,7 +1,7 @@
 //! False positives, counted and set beside their predictions.
 
-use bloomgate::filter::balanced::{Balanced, Scheme, model};
-use bloomgate::filter::{Filter, Kind, Layout, remix};
+use bloomgate::internals::filter::balanced::{Balanced, Scheme, model};
+use bloomgate::internals::filter::{Filter, Kind, Layout, remix};
 
 use crate::plot::plot;
 use crate::{Page, build};

@@ -8,7 +8,7 @@ mod speed;
 
 use std::fmt::Write;
 
-use bloomgate::filter::{Filter, Layout};
+use bloomgate::internals::filter::{Filter, Layout};
 
 /// The page as it is being written.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Time to look a URL up, hashing included. Every contender that takes a hash gets xxh3.
 
-use bloomgate::filter::{Filter, Kind, Layout};
+use bloomgate::internals::filter::{Filter, Kind, Layout};
 use xorf::Filter as _;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -40,7 +40,9 @@ impl Contenders {
         let hashes: Vec<_> = sorted.iter().map(|url| hash(url)).collect();
         let mut fastbloom = fastbloom::BloomFilter::with_false_pos(1e-6).expected_items(hashes.len());
         let mut sbbf = sbbf_rs_safe::Filter::new(sbbf_bits, hashes.len());
-        hashes.iter().for_each(|&hash| _ = (fastbloom.insert_hash(hash), sbbf.insert_hash(hash)));
+        for &hash in &hashes {
+            _ = (fastbloom.insert_hash(hash), sbbf.insert_hash(hash))
+        }
         Self {
             set: sorted.iter().cloned().collect(),
             xorf: xorf::BinaryFuse16::try_from(&hashes).unwrap(),

@@ -1,5 +1,7 @@
 """The traffic that a proxy is measured under. Each load returns figures for which lower is better."""
 
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -14,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import sealed
-from .sealed import BULK_BYTES, ORIGIN_PORT, PROXY_PORT, read_head
+from .sealed import BULK_BYTES, OPAQUE, OPAQUE_PORT, ORIGIN_PORT, PROXY_PORT, read_head
 
 BROWSER = (
     r"User-Agent: Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0\r\nAccept: */*\r\n"
@@ -43,6 +45,10 @@ def to_proxy() -> socket.socket:
     return socket.create_connection(("127.0.0.1", PROXY_PORT), 10)
 
 
+def opaque_tunnel() -> socket.socket:
+    return sealed.tunnel(f"origin0.test:{OPAQUE_PORT}")
+
+
 def fetch(sock: socket.socket, request: bytes, length: int = 1024) -> None:
     sock.sendall(request)
     head, body = read_head(sock).split(b"\r\n\r\n", 1)
@@ -56,19 +62,21 @@ def fetch(sock: socket.socket, request: bytes, length: int = 1024) -> None:
         left -= got
 
 
-def wrk(job: Job, hosts: list[str], allowed: bool, headers: str = "") -> tuple[float, float]:
-    """64 connections. Returns µs of CPU for a request, and the 99th percentile of latency in ms."""
+def wrk(
+    job: Job, hosts: list[str], allowed: bool, headers: str = "", connections: int = 64, folder: str = "assets"
+) -> tuple[float, float]:
+    """Returns µs of CPU for a request, and the 99th percentile of latency in ms."""
     script = job.work / "load.lua"
     script.write_text(f"""
         local hosts, all, turn = {{{",".join(map(json.dumps, hosts))}}}, {{}}, 0
         for i = 1, 20000 do
           local host = hosts[i % #hosts + 1] .. ":{ORIGIN_PORT}"
-          all[i] = "GET http://" .. host .. "/assets/" .. i .. "/app.js?v=" .. i * 7919 ..
+          all[i] = "GET http://" .. host .. "/{folder}/" .. i .. "/app.js?v=" .. i * 7919 ..
                    " HTTP/1.1\\r\\nHost: " .. host .. "\\r\\n{BROWSER}{headers}\\r\\n"
         end
         request = function() turn = turn % #all + 1 return all[turn] end
         done = function(_, latency) print("p99 " .. latency:percentile(99)) end""")
-    command = ["wrk", "-t1", "-c64", "-s", str(script), f"http://127.0.0.1:{PROXY_PORT}"]
+    command = ["wrk", "-t1", f"-c{connections}", "-s", str(script), f"http://127.0.0.1:{PROXY_PORT}"]
     sealed.run([*command, "-d1"])
     before = sealed.cpu_seconds(job.pid)
     report = sealed.run([*command, f"-d{job.seconds}"])
@@ -98,11 +106,11 @@ def cpu_for_each(job: Job, once: Callable[[], None], threads: int = 1) -> float:
     return (sealed.cpu_seconds(job.pid) - before) / done
 
 
-def memory_for_each(job: Job, connect: Callable[[], socket.socket], target: str, rest: float) -> float:
+def memory_for_each(job: Job, connect: Callable[[], socket.socket], request: bytes, rest: float) -> float:
     before, held = sealed.memory_mb(job.pid), []
     for _ in range(4000):
         held.append(connect())
-        fetch(held[-1], get(target))
+        fetch(held[-1], request)
     time.sleep(rest)
     grown = sealed.memory_mb(job.pid) - before
     for sock in held:
@@ -119,11 +127,11 @@ def one_request(connect: Callable[[], socket.socket], request: bytes, length: in
 
 
 def idle(job: Job) -> Figures:
-    return {"Idle tunnel, KB": memory_for_each(job, sealed.tunnel, "/", 0)}
+    return {"Idle tunnel, KB": memory_for_each(job, opaque_tunnel, OPAQUE + get("/"), 0)}
 
 
 def keepalive(job: Job) -> Figures:
-    return {"Idle keep-alive client, KB": memory_for_each(job, to_proxy, f"{ORIGIN_URL}/", 6)}
+    return {"Idle keep-alive client, KB": memory_for_each(job, to_proxy, get(f"{ORIGIN_URL}/"), 6)}
 
 
 def forward(job: Job) -> Figures:
@@ -145,14 +153,71 @@ def hosts(job: Job) -> Figures:
     return {"Request among 4,000 hosts, µs": wrk(job, [f"origin{n}.test" for n in range(4000)], True)[0]}
 
 
+def crowd(job: Job) -> Figures:
+    return {"Request among 1,000 connections, µs": wrk(job, ORIGINS, True, connections=1000)[0]}
+
+
+def rich(job: Job) -> Figures:
+    cookies = "Cookie: " + "; ".join(f"k{n}={'v' * 40}" for n in range(8)) + r"\r\n"
+    return {"Request with cookies and 20 response headers, µs": wrk(job, ORIGINS, True, cookies, folder="rich")[0]}
+
+
+def names(job: Job) -> Figures:
+    """Each request needs a lookup and a new connection, which the origin then closes."""
+    numbers = itertools.count(time.monotonic_ns())
+    held = threading.local()
+
+    def once() -> None:
+        if not hasattr(held, "sock"):
+            held.sock = to_proxy()
+        host = f"new{next(numbers)}.test:{ORIGIN_PORT}"
+        fetch(held.sock, get(f"http://{host}/once", host))
+
+    return {"Request to a name not yet resolved, µs": cpu_for_each(job, once, 16) * 1e6}
+
+
 def connect(job: Job) -> Figures:
-    return {"Tunnel opened, used and closed, µs": cpu_for_each(job, one_request(sealed.tunnel, get("/")), 16) * 1e6}
+    once = one_request(opaque_tunnel, OPAQUE + get("/"))
+    return {"Tunnel opened, used and closed, µs": cpu_for_each(job, once, 16) * 1e6}
 
 
 def bulk(job: Job) -> Figures:
-    return {
-        "Tunnelled GB, ms": cpu_for_each(job, one_request(sealed.tunnel, get("/bulk"), BULK_BYTES)) * 1e12 / BULK_BYTES
-    }
+    once = one_request(opaque_tunnel, OPAQUE + get("/bulk"), BULK_BYTES)
+    return {"Tunnelled GB, ms": cpu_for_each(job, once) * 1e12 / BULK_BYTES}
+
+
+def stall_downloads(count: int) -> list[socket.socket]:
+    """The kernel's buffers are kept small, so that the flood fits in this machine's memory."""
+    for name in ("tcp_rmem", "tcp_wmem"):
+        Path(f"/proc/sys/net/ipv4/{name}").write_text("4096 65536 131072")
+    held = []
+    for _ in range(count):
+        held.append(to_proxy())
+        held[-1].sendall(get(f"{ORIGIN_URL}/bulk"))
+    time.sleep(3)
+    Path("/proc/sys/net/ipv4/tcp_rmem").write_text("4096 131072 6291456")
+    Path("/proc/sys/net/ipv4/tcp_wmem").write_text("4096 16384 4194304")
+    return held
+
+
+def stalled(job: Job) -> Figures:
+    time.sleep(4)
+    before, held = sealed.memory_mb(job.pid), stall_downloads(1000)
+    each = (sealed.memory_mb(job.pid) - before) * 1024 / len(held)
+    for sock in held:
+        sock.close()
+    time.sleep(15)
+    return {"Stalled download, KB": each, "Still held 15 s after them, MB": sealed.memory_mb(job.pid) - before}
+
+
+def flood(job: Job) -> Figures:
+    held, refused = stall_downloads(5000), 0
+    if sealed.run(["curl", "-sm2", f"http://127.0.0.1:{sealed.ADMIN_PORT}/healthz"]) != "ok\n":
+        raise ConnectionError("the health check failed")
+    for sock in held:
+        with sock, contextlib.suppress(ConnectionResetError):
+            refused += sock.recv(12).endswith(b"503")
+    return {"Peak with 5,000 stalled clients, MB": sealed.memory_mb(job.pid, "VmHWM"), "Of those, given 503": refused}
 
 
 def download(job: Job) -> Figures:
@@ -249,5 +314,6 @@ def handshake(job: Job) -> Figures:
     return {"Inspected connection with one request, µs": cpu_for_each(job, once, 8) * 1e6}
 
 
-ORDER = idle, keepalive, forward, deny, single, hosts, download, upload, connect, bulk, reload, rebuild
-LOADS = {load.__name__: load for load in (*ORDER, inspected, handshake)}
+MEMORY = idle, keepalive, stalled, flood
+REQUESTS = forward, crowd, rich, deny, single, hosts, names, download, upload
+LOADS = {load.__name__: load for load in (*MEMORY, *REQUESTS, connect, bulk, reload, rebuild, inspected, handshake)}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .sealed import ADMIN_PORT, BLOOMGATE, ORIGIN_PORT, PROXY_CPU, PROXY_PORT, Command, run
+from .sealed import ADMIN_PORT, BLOOMGATE, OPAQUE_PORT, ORIGIN_PORT, PROXY_CPU, PROXY_PORT, Command, run
 
-HTTP = "forward deny single hosts download upload keepalive"
+HTTP = "forward crowd rich deny single hosts names download upload keepalive"
 TUNNELS = "idle connect bulk"
 INSPECTED = "inspected handshake"
 
@@ -96,7 +96,7 @@ ssl_bump bump all"""
 def trafficserver(_work: Path, _domains: Path) -> Command:
     """A forward proxy with no list at all: the fastest general peer, doing less work."""
     settings = f"""HTTP_SERVER_PORTS={PROXY_PORT}:ip-in=127.0.0.1 URL_REMAP_REMAP_REQUIRED=0 REVERSE_PROXY_ENABLED=0
-        HTTP_CACHE_HTTP=0 LOG_LOGGING_ENABLED=0 HTTP_CONNECT_PORTS={ORIGIN_PORT} EXEC_THREAD_AUTOCONFIG=0
+        HTTP_CACHE_HTTP=0 LOG_LOGGING_ENABLED=0 HTTP_CONNECT_PORTS={OPAQUE_PORT} EXEC_THREAD_AUTOCONFIG=0
         EXEC_THREAD_LIMIT=1 EXEC_THREAD_AFFINITY=0 NET_CONNECTIONS_THROTTLE=18000"""
     Path("/run/trafficserver").mkdir(exist_ok=True)
     shutil.chown("/run/trafficserver", "trafficserver")
@@ -124,7 +124,8 @@ listen bench
 
 
 PEERS = {
-    "bloomgate": Peer(bloomgate, f"{TUNNELS} {HTTP} reload rebuild"),
+    "bloomgate": Peer(bloomgate, f"{TUNNELS} {HTTP} reload rebuild stalled"),
+    "bloomgate-192-mib": Peer(lambda work, domains: bloomgate(work, domains, "limits.memory = '192MiB'"), "flood"),
     "bloomgate-logging": Peer(lambda work, domains: bloomgate(work, domains, access="all"), "forward deny"),
     "bloomgate-dashboard": Peer(bloomgate_with_dashboard, "forward deny"),
     "bloomgate-2-workers": Peer(bloomgate, "forward deny", cpus="0,1"),
@@ -132,6 +133,6 @@ PEERS = {
     "squid": Peer(squid, f"{TUNNELS} {HTTP} reload"),
     "squid-bumping": Peer(squid_bumping, INSPECTED),
     "trafficserver": Peer(trafficserver, f"{TUNNELS} {HTTP.replace('deny', '')}", filters=False),
-    "haproxy": Peer(haproxy, "forward deny single download keepalive"),
-    "floor": Peer(lambda _work, _domains: [BLOOMGATE.parent / "examples/floor"], "forward deny"),
+    "haproxy": Peer(haproxy, "forward crowd rich deny single download keepalive"),
+    "floor": Peer(lambda _work, _domains: [BLOOMGATE.parent / "examples/floor"], "forward crowd deny"),
 }

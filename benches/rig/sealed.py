@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 PROXY_PORT, ADMIN_PORT, ORIGIN_PORT = 3128, 3129, 8080
+# The origin on this port wants an empty PROXY header first, so that a tunnel's bytes do not look like HTTP.
+OPAQUE_PORT, OPAQUE = 8082, b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
 PROXY_CPU, LOAD_CPU = "0", "1"
 BULK_BYTES = 256 << 20
 BLOOMGATE = Path(os.environ.get("BLOOMGATE", "target/release/bloomgate")).absolute()
@@ -63,6 +65,8 @@ def _start_origin(work: Path) -> None:
     run([*request, *leaf, *issuer, "-keyout", work / "site.key", "-out", work / "site.pem"])
     (work / "www").mkdir()
     (work / "bulk").write_bytes(os.urandom(1 << 20) * (BULK_BYTES >> 20))
+    names = [f"X-Header-{n}" for n in range(11)] + ["Set-Cookie"] * 4
+    rich_headers = " ".join(f'add_header {name} "k{n}={"v" * 40}";' for n, name in enumerate(names))
     (work / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid {work}/nginx.pid; error_log /dev/null;
         worker_rlimit_nofile 19000; events {{ worker_connections 19000; }}
@@ -70,6 +74,9 @@ def _start_origin(work: Path) -> None:
           large_client_header_buffers 4 64k; types {{ text/html html; }}
           ssl_certificate {work}/site.pem; ssl_certificate_key {work}/site.key; ssl_protocols TLSv1.2 TLSv1.3;
           server {{ listen {ORIGIN_PORT} backlog=4096; listen 80; listen 443 ssl http2; listen 8443 ssl;
+            listen {OPAQUE_PORT} proxy_protocol backlog=4096;
+            location /rich/ {{ {rich_headers} default_type text/plain; return 200 "{"x" * 1024}"; }}
+            location = /once {{ keepalive_timeout 0; default_type text/plain; return 200 "{"x" * 1024}"; }}
             location = /bulk {{ root {work}; }}
             location /files/ {{ alias {work}/www/; }}
             location /echo {{ default_type text/plain; return 200 "$host $server_protocol $http_cookie"; }}

@@ -62,7 +62,7 @@ pub(super) async fn respond(admin: &Admin, host: Host<'static>, request: Request
     if access::is_cross_site(&request) {
         return refuse(StatusCode::FORBIDDEN, "requests from other sites are refused");
     }
-    if !admin.token.is_in(&request) {
+    if !admin.accepts_token_in(&request) {
         let mut response =
             refuse(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong; `bloomgate dashboard` prints it");
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -8,6 +8,7 @@ mod rules;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,14 +21,18 @@ use hyper::header::HeaderValue;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use overview::ProxyStatus;
+use parking_lot::Mutex;
 pub use rules::{RuleChange, RuleDetails};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use crate::live::Live;
 use crate::proxy::{auto_config, own_response};
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const SPARE_DESCRIPTORS: usize = 4;
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 const SAFETY_HEADERS: [(&str, &str); 4] = [
@@ -43,40 +48,63 @@ const SAFETY_HEADERS: [(&str, &str); 4] = [
 
 struct Admin {
     live: &'static Live,
-    token: Token,
+    token: Mutex<Token>,
 }
 
 pub async fn serve(live: &'static Live, listener: TcpListener, token: Token) {
-    let (admin, mut open) = (Arc::new(Admin { live, token }), VecDeque::<JoinHandle<()>>::new());
+    let admin = Arc::new(Admin { live, token: Mutex::new(token) });
+    let mut open = VecDeque::<JoinHandle<()>>::new();
+    // Given up when descriptors have run out, so that a health check still gets one.
+    let mut spares = Vec::new();
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
+        while spares.len() < SPARE_DESCRIPTORS
+            && let Ok(spare) = listener.as_fd().try_clone_to_owned()
+        {
+            spares.push(spare);
+        }
+        let socket = loop {
+            match listener.accept().await {
+                Ok((socket, _)) => break socket,
+                Err(_) if spares.pop().is_some() => {}
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+            }
         };
         // The oldest makes way, so that idle connections cannot starve a health check.
         open.retain(|task| !task.is_finished());
-        (open.len() >= MOST_CONNECTIONS).then(|| open.pop_front()).flatten().inspect(JoinHandle::abort);
-        let admin = admin.clone();
-        open.push_back(tokio::spawn(async move {
-            let service = hyper::service::service_fn(async |request| {
-                let mut response = admin.route(request).await.map(Full::new);
-                for (name, value) in SAFETY_HEADERS {
-                    response.headers_mut().insert(name, HeaderValue::from_static(value));
-                }
-                Ok::<_, Infallible>(response)
-            });
-            let mut server = hyper::server::conn::http1::Builder::new();
-            server
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIMEOUT)
-                .max_header_size(64 << 10)
-                .title_case_headers(true);
-            let _ = server.serve_connection(TokioIo::new(socket), service).await;
-        }));
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
+        open.push_back(tokio::spawn(admin.clone().serve_connection(socket)));
     }
 }
 
 impl Admin {
+    async fn serve_connection(self: Arc<Self>, socket: TcpStream) {
+        let service = hyper::service::service_fn(async |request| {
+            let mut response = self.route(request).await.map(Full::new);
+            for (name, value) in SAFETY_HEADERS {
+                response.headers_mut().insert(name, HeaderValue::from_static(value));
+            }
+            Ok::<_, Infallible>(response)
+        });
+        let mut server = hyper::server::conn::http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD_BYTES);
+        let _ = server.title_case_headers(true).serve_connection(TokioIo::new(socket), service).await;
+    }
+
+    /// The state folder has the last word, since it may have been moved or deleted, or given a new token.
+    fn accepts_token_in<B>(&self, request: &Request<B>) -> bool {
+        let mut token = self.token.lock();
+        if !token.is_in(request)
+            && let Ok(stored) = Token::read_or_create(self.live.snapshot().settings())
+        {
+            *token = stored;
+        }
+        token.is_in(request)
+    }
+
     async fn route(&self, request: Request<Incoming>) -> Response<Bytes> {
         let (path, ok) = (request.uri().path(), StatusCode::OK);
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::NeedsConfirmation;
-use crate::config::{Action, Config};
+use crate::config::{Action, Config, Group};
 use crate::lists::own::{self, OwnRule, Scope};
 use crate::live::Live;
+use crate::policy::PauseScope;
 
 const MAX_LIFE: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -77,6 +78,9 @@ pub(super) fn change(live: &Live, change: &RuleChange, adds: bool) -> Result<Rul
     let mut caveats = Vec::new();
     if adds {
         caveats.extend(live.snapshot().policy.caveat(&own).unwrap_or_default());
+        if own.action == Action::Block {
+            caveats.extend(block_caveats(live, &config, &own)?);
+        }
         let is_general_allow = own.action == Action::Allow && own.scope.group.is_none();
         let closed = config.settings.groups.iter().filter(|group| is_general_allow && group.is_closed());
         caveats.extend(
@@ -89,6 +93,32 @@ pub(super) fn change(live: &Live, change: &RuleChange, adds: bool) -> Result<Rul
     let log = &live.observer.messages.own_rules;
     log.info(format_args!("{verb} the own rule to {} {}{}", details.action.as_str(), details.rule, details.limits()));
     Ok(details)
+}
+
+/// Why a new block may not show at once, or may not end when it says.
+fn block_caveats(live: &Live, config: &Config, own: &OwnRule) -> Result<Vec<String>> {
+    let mut caveats = Vec::new();
+    let is_in_scope = |name: Option<&String>| own.scope.group.is_none() || own.scope.group.as_ref() == name;
+    let is_unenforced = |group: Option<&Group>| {
+        is_in_scope(group.map(|group| &group.name))
+            && !group.and_then(|group| group.enforce).unwrap_or(config.settings.enforce)
+    };
+    if config.audiences().any(is_unenforced) {
+        caveats.push("where enforce = false, it is only logged".into());
+    }
+    for pause in live.pauses.current() {
+        if !matches!(&pause.scope, PauseScope::Group(name) if !is_in_scope(Some(name))) {
+            caveats.push(format!("blocking is paused for {}", pause.scope));
+        }
+    }
+    let is_longer = |other: &OwnRule| {
+        (other.action, &other.rule, &other.scope.group) == (own.action, &own.rule, &own.scope.group)
+            && other.scope.outlasts(&own.scope)
+    };
+    if own::rules(config)?.iter().any(is_longer) {
+        caveats.push("the same rule is already there for longer, and stays".into());
+    }
+    Ok(caveats)
 }
 
 /// `allow` and `block` have the rules for everyone. `details` has any with a group, an expiry or a caveat.

@@ -46,11 +46,10 @@ pub fn lossless_resource(resource: &str) -> Cow<'_, str> {
 /// own tools see. Queries keep their reserved escapes, so that a URL quoted inside one stays quoted.
 pub fn pattern_readings(resource: &str) -> (ArrayVec<Cow<'_, str>, 3>, usize) {
     let (path, query) = resource.split_at(resource.find('?').unwrap_or(resource.len()));
-    let plain_query = match query.contains('%') {
-        true => {
-            Cow::Owned(decode_once(query.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))
-        }
-        false => Cow::Borrowed(query.as_bytes()),
+    let plain_query = if query.contains('%') {
+        Cow::Owned(decode_once(query.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))
+    } else {
+        Cow::Borrowed(query.as_bytes())
     };
     let mut texts = ArrayVec::new();
     if is_plain(path) && plain_query.len() == query.len() {

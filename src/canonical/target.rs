@@ -157,9 +157,10 @@ impl<'a> Target<'a> {
 
     /// The host, with the port unless that is the scheme's default.
     pub fn authority(&self) -> Cow<'_, str> {
-        match self.port == self.scheme.default_port() {
-            true => self.host.as_str().into(),
-            false => [self.host.as_str(), ":", itoa::Buffer::new().format(self.port)].concat().into(),
+        if self.port == self.scheme.default_port() {
+            self.host.as_str().into()
+        } else {
+            [self.host.as_str(), ":", itoa::Buffer::new().format(self.port)].concat().into()
         }
     }
 }

@@ -61,12 +61,19 @@ pub fn call<T: DeserializeOwned>(
     timeout: Option<Duration>,
     body: &impl Serialize,
 ) -> Result<T> {
-    // Whether a proxy runs comes first, since with none the token does not matter.
-    let token = Token::read(&config.settings);
-    let secret = token.as_ref().ok().and_then(Option::as_ref).map_or("", Token::reveal);
-    let response =
-        send(config, (method, &format!("api/{path}")), timeout, |request| request.bearer_auth(secret).json(body))?;
-    token?;
+    let try_once = || {
+        // Whether a proxy runs comes first, since with none the token does not matter.
+        let token = Token::read(&config.settings);
+        let secret = token.as_ref().ok().and_then(Option::as_ref).map_or("", Token::reveal);
+        let finish = |request: RequestBuilder| request.bearer_auth(secret).json(body);
+        let response = send(config, (method.clone(), &format!("api/{path}")), timeout, finish)?;
+        token.map(|_| response)
+    };
+    let mut response = try_once()?;
+    // A proxy that finds its token gone writes a new one.
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response = try_once()?;
+    }
     let status = response.status();
     ensure!(
         status != StatusCode::UNAUTHORIZED,

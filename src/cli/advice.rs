@@ -1,7 +1,7 @@
 //! What is valid, but is unlikely to be what the operator expects.
 
 use super::terminal::count;
-use crate::config::{Action, Config, InspectMode};
+use crate::config::{Action, Config, InspectMode, Source};
 use crate::lists::Summary;
 
 pub const HOW_TO_INSPECT: &str = "(to turn it on: `bloomgate ca init`, then mode = \"listed\" in [inspect])";
@@ -19,7 +19,8 @@ pub fn notes(config: &Config, lists: &[Summary]) -> Vec<String> {
     notes
 }
 
-/// Likely mistakes. A published block list has lines that a proxy must skip, so only an allow list's count.
+/// Likely mistakes. A published block list has lines that a proxy must skip, so only those of allow lists
+/// and own rules count.
 pub fn warnings(config: &Config, lists: &[Summary]) -> Vec<String> {
     let mut warnings = config.warnings();
     for list in lists {
@@ -29,20 +30,22 @@ pub fn warnings(config: &Config, lists: &[Summary]) -> Vec<String> {
                 "list \"{name}\" holds only exceptions, which lift nothing outside it; did you mean action = \"allow\"?"
             ));
         }
-        if list.action != Action::Allow {
+        let is_own = config.lists.iter().any(|other| other.name == list.list && matches!(other.source, Source::Own(_)));
+        if list.action != Action::Allow && !is_own {
             continue;
         }
         if let Some((lines, first)) = list.lost_lines() {
             let place = format!("{} line {}", first.file, first.line);
             warnings.push(format!(
-                "allow list \"{name}\" has {} that gave no rule; {} is \"{}\": {}",
+                "{} list \"{name}\" has {} that gave no rule; {} is \"{}\": {}",
+                list.action.as_str(),
                 count(lines, "line"),
                 place.trim_start(),
                 first.example,
                 first.reason
             ));
         }
-        if list.path_rules > 0 && config.settings.inspect.mode == InspectMode::Off {
+        if list.action == Action::Allow && list.path_rules > 0 && config.settings.inspect.mode == InspectMode::Off {
             warnings.push(format!("in allow list \"{name}\", {}, and it is off", needing_inspection(list.path_rules)));
         }
     }

@@ -17,7 +17,7 @@ use crate::observe::printable;
 use crate::policy::{Client, Decision, Denial, Error, Explanation, Policy};
 
 /// Each hint costs a second lookup, and a few make the point.
-const MOST_HINTS: u32 = 5;
+const MAX_HINTS: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -71,7 +71,7 @@ impl Check {
             advice::lines(&policy.config, &policy.compiled.summaries(&policy.config)).iter().for_each(note);
         }
         let (urls, hints_left) =
-            (std::mem::take(&mut self.urls), if policy.compiled.path_rules() > 0 { MOST_HINTS } else { 0 });
+            (std::mem::take(&mut self.urls), if policy.compiled.path_rules() > 0 { MAX_HINTS } else { 0 });
         let mut checker = Checker { options: self, judge, client, hints_left, is_all_allowed: true };
         if urls.is_empty() {
             if stdin().is_terminal() {
@@ -145,9 +145,10 @@ impl Checker {
 
     fn invalid(&mut self, input: &str, reason: &str, out: &mut Vec<u8>) -> Result<()> {
         self.is_all_allowed = false;
-        match self.options.json {
-            true => writeln!(out, "{}", json!({ "verdict": "invalid", "url": input, "reason": reason }))?,
-            false => write_fields(out, &["invalid", input, reason]),
+        if self.options.json {
+            writeln!(out, "{}", json!({ "verdict": "invalid", "url": input, "reason": reason }))?
+        } else {
+            write_fields(out, &["invalid", input, reason])
         }
         Ok(())
     }

@@ -104,7 +104,7 @@ impl Findings {
 
     fn add(&mut self, entry: Entry) {
         self.entries += 1;
-        let Some(target) = Target::parse(&entry.url).ok().filter(|_| !entry.list.is_empty()) else { return };
+        let Some(target) = Target::parse(&entry.url).ok().filter(|_| entry.is_finding()) else { return };
         let exact = if target.host.address().is_none() { "=" } else { "" };
         let rule = format!("{exact}{}:{}", target.host, target.port);
         let destination = self.groups.entry(entry.group).or_default().entry(rule).or_default();
@@ -160,7 +160,8 @@ fn write_files(folder: &Path, drafts: &[(&String, String)]) -> Result<()> {
         writeln!(stdout(), "wrote {} for {}", path.display(), audience(group))?;
     }
     note(
-        "add each as a [[list]] with action = \"allow\", and name it in its group's `lists`, beside that group's block lists",
+        "add each as a [[list]] with action = \"allow\", and name it in its group's `lists`, beside that group's block lists; \
+         for the clients in no group, that is the top-level `lists`",
     );
     Ok(())
 }

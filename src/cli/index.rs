@@ -35,18 +35,19 @@ impl Validate {
             warnings
                 .push(format!("a group names the user \"{user}\", who has no password yet; see `bloomgate user add`"));
         }
-        for group in compiled.parts.iter().filter_map(|part| part.scope.group.as_ref()) {
-            warnings
-                .extend(config.group(group).err().map(|unknown| format!("some own rules do nothing, since {unknown}")));
-        }
+        warnings.extend(compiled.orphaned_own_rules(&config));
         for list in compiled.missing(&config) {
             let name = &list.name;
             warnings.push(format!(
                 "list \"{name}\" has not been downloaded, so it was not checked; see `bloomgate update`"
             ));
         }
-        advice::notes(&config, &lists).iter().for_each(|text| note(format_args!("note: {}", printable(text))));
-        warnings.iter().for_each(|text| note(format_args!("warning: {}", printable(text))));
+        for text in &advice::notes(&config, &lists) {
+            note(format_args!("note: {}", printable(text)));
+        }
+        for text in &warnings {
+            note(format_args!("warning: {}", printable(text)));
+        }
         let shadowed = config.shadowed_groups();
         ensure!(shadowed.is_empty(), "{}", shadowed.join("; "));
         ensure!(!self.strict || warnings.is_empty(), "--strict fails on {}", count(warnings.len() as u64, "warning"));
@@ -75,7 +76,7 @@ pub fn update(config: &Config) -> Result<()> {
                 writeln!(stdout(), "{}: {}", list.name, count(rules, "rule"))?;
                 if let Some(before) = shrank_from {
                     note(format_args!(
-                        "note: list \"{}\" had {before} rules; a second `update` confirms that it shrank",
+                        "note: list \"{}\" had {before} rules; the source has repeated the shorter list, so it was taken",
                         list.name
                     ));
                 }
@@ -119,7 +120,9 @@ pub fn build(config: &Config, previous: Option<&Compiled>) -> Result<Compiled> {
 fn download(config: &Config, list: &List, subscription: &Subscription) -> Result<Refreshed> {
     let bar = terminal::bar(list.name.clone(), "{bytes} at {bytes_per_sec}");
     let progress = |received, expected: Option<u64>| {
-        expected.into_iter().for_each(|length| bar.set_length(length));
+        if let Some(length) = expected {
+            bar.set_length(length);
+        }
         bar.set_position(received);
     };
     let (outcome, _) = lists::download(config, subscription, Shrinkage::AcceptIfRepeated, &progress);

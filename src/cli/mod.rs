@@ -127,7 +127,7 @@ impl ConfigFile {
 
 impl Sources {
     fn request(&self) -> Request {
-        Request { config: self.file.config.clone(), lists: self.list.clone(), listen: Vec::new() }
+        Request { lists: self.list.clone(), ..self.file.request() }
     }
 
     /// Also says which config was found, since that is the first thing to doubt.

@@ -84,7 +84,7 @@ impl Pause {
                 return Ok(writeln!(stdout(), "blocking has resumed for {scope}")?);
             }
             let others = count(running.len() as u64, "other pause");
-            return Ok(writeln!(stdout(), "the pause for {scope} has ended, which leaves {others}")?);
+            return Ok(writeln!(stdout(), "{scope} now has no pause of its own, which leaves {others} in force")?);
         }
         let length = humantime::format_duration(self.duration);
         writeln!(stdout(), "blocking is paused for {scope} for {length}; force-block lists and the guard stay on")?;

@@ -105,7 +105,7 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
 
     stop.signalled().await;
     tokio::select! {
-        () = shut_down(live, proxy) => {}
+        () = shut_down(live, &proxy) => {}
         () = stop.signalled() => {}
     }
     proxy.cut_off().await;

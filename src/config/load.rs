@@ -20,6 +20,7 @@ pub struct Request {
     pub config: Option<PathBuf>,
     pub lists: Vec<String>,
     pub listen: Vec<ListenAddress>,
+    pub state_dir: Option<PathBuf>,
 }
 
 impl Request {
@@ -65,6 +66,8 @@ pub struct Config {
     pub secrets: Secrets,
     /// A hash of the file's text, by which a reload tells whether it has changed.
     pub digest: u64,
+    /// It is a file that sets nothing.
+    pub is_blank: bool,
 }
 
 impl Config {
@@ -77,12 +80,16 @@ impl Config {
                 lists: Vec::new(),
                 secrets: Secrets::default(),
                 digest: 0,
+                is_blank: false,
             },
         };
         environment::apply(&mut config.settings)?;
         let upstream = &mut config.settings.upstream;
         if let Some(text) = upstream.proxy.as_ref().and_then(|proxy| config.secrets.reveal(proxy, "`upstream.proxy`")) {
             upstream.parent = Some(text.parse().map_err(|fault| anyhow!("the secret for `upstream.proxy`: {fault}"))?);
+        }
+        if let Some(folder) = &request.state_dir {
+            config.settings.state_dir.clone_from(folder);
         }
         if !request.listen.is_empty() {
             config.settings.listen.clone_from(&request.listen);
@@ -118,7 +125,14 @@ impl Config {
             settings.admin.listen = address.parse().ok().map(|address: ListenAddress| address.0);
         }
         environment::apply(&mut settings)?;
-        Ok(Self { origin: Origin::File(path), settings, lists: Vec::new(), secrets: Secrets::default(), digest: 0 })
+        Ok(Self {
+            origin: Origin::File(path),
+            settings,
+            lists: Vec::new(),
+            secrets: Secrets::default(),
+            digest: 0,
+            is_blank: false,
+        })
     }
 
     pub fn own_rules_file(&self, action: Action) -> PathBuf {
@@ -177,6 +191,7 @@ impl Config {
             lists,
             secrets,
             digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
+            is_blank: text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')),
         })
     }
 

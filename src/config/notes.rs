@@ -1,6 +1,6 @@
 //! What a valid config does that its author may not expect.
 
-use super::{Action, Config, Group, List, Source};
+use super::{Action, Config, Group, List, Source, Verdict};
 
 impl Config {
     /// Facts worth stating.
@@ -17,6 +17,20 @@ impl Config {
                 "group \"{}\" blocks by default, and {state}; own rules and pauses reach it only if they name it",
                 group.name
             ));
+            if !group.enforce.unwrap_or(self.settings.enforce) {
+                notes.push(format!("group \"{}\" is open all the same, since enforce = false", group.name));
+            }
+        }
+        let is_block_list = |list: &&List| list.action == Action::Block && !matches!(list.source, Source::Own(_));
+        for group in &self.settings.groups {
+            let allows_by_default = group.default.unwrap_or(self.settings.default) == Verdict::Allow;
+            let mut block_lists = self.lists.iter().filter(is_block_list).peekable();
+            if allows_by_default
+                && block_lists.peek().is_some()
+                && !block_lists.any(|list| self.has_list(Some(group), list, None))
+            {
+                notes.push(format!("group \"{}\" gets none of the block lists", group.name));
+            }
         }
         let on_trial = self.lists.iter().filter(|list| !list.enforce);
         notes.extend(
@@ -41,6 +55,22 @@ impl Config {
             );
         }
         warnings
+    }
+
+    /// Warnings about allow lists that reach the clients in no group only because a group has let go of them.
+    pub fn grants_widened_since(&self, old: &Self) -> Vec<String> {
+        let was_kept_back =
+            |list: &&List| old.lists.iter().any(|was| was.name == list.name && !old.has_list(None, was, None));
+        let is_unnamed = |list: &&List| self.settings.lists.is_none() && self.has_list(None, list, None);
+        let widened =
+            self.lists.iter().filter(|list| is_configured_allow_list(list)).filter(is_unnamed).filter(was_kept_back);
+        let warning = |list: &List| {
+            format!(
+                "allow list \"{}\" now reaches the clients in no group, since no group names it; remove it, or set `lists`",
+                list.name
+            )
+        };
+        widened.map(warning).collect()
     }
 
     /// The clients that have a list, in words. `None` if there are none.

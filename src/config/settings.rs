@@ -222,11 +222,13 @@ pub struct Limits {
     pub connections_per_client: usize,
     #[serde(deserialize_with = "bounded::<_, 8192, 1_048_576>")]
     pub head_bytes: usize,
+    /// `None` means the cgroup's limit, and zero means none.
+    pub memory: Option<bytesize::ByteSize>,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections: 100_000, connections_per_client: 20_000, head_bytes: 64 << 10 }
+        Self { connections: 100_000, connections_per_client: 20_000, head_bytes: 64 << 10, memory: None }
     }
 }
 

@@ -194,7 +194,9 @@ impl<'a> Lookup<'a, '_> {
             }
         }
         if !anchors.is_empty() || self.segment.patterns.has_floating() {
-            self.segment.patterns.search(self.target, &anchors, |found| self.search.matches.push(found));
+            self.segment
+                .patterns
+                .search(self.target, &anchors, self.search.wait, |found| self.search.matches.push(found))?;
         }
         if let Some(address) = self.target.host.address().filter(|_| !self.segment.ranges.is_empty()) {
             let found = self.segment.ranges.containing(address);

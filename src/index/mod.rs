@@ -2,13 +2,13 @@
 //! `docs/index-format.md` describes the file.
 
 mod builder;
-mod clues;
 mod key;
+mod key_cache;
 mod lookup;
 mod nested;
 mod patterns;
+mod prefilter;
 mod ranges;
-mod recent;
 mod scan;
 mod segment;
 mod sorter;

@@ -1,5 +1,5 @@
 //! Wildcard and regex rules stay in memory. Few are tried on any one URL: those tied to its host
-//! whose literal prefix fits, and those whose clue text it holds.
+//! whose literal prefix fits, and those whose literal text it holds.
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
@@ -8,9 +8,10 @@ use arrayvec::ArrayVec;
 use regex_automata::meta::Regex;
 
 use super::Match;
-use super::clues::Clues;
 use super::key::{self, Reversed, Tag};
 use super::nested::Nesting;
+use super::prefilter::LiteralPrefilter;
+use super::{Error, Wait};
 use crate::canonical::{Host, Target, pattern_readings};
 use crate::rules::{Matcher, Pattern, Syntax, UNKNOWN_PATH, UrlText, compile_regex};
 
@@ -28,15 +29,15 @@ pub struct Patterns {
     nesting: Nesting,
     /// The same for each distinct host, reach and part that has a rule which needs the path.
     path_hosts: Vec<(Box<[u8]>, u32)>,
-    clues: Clues,
-    without_clue: Vec<u32>,
+    prefilter: LiteralPrefilter,
+    without_literal: Vec<u32>,
     /// The reversed hosts with a pattern that spells out a port which a URL may leave unsaid. Sorted.
     default_port_hosts: Vec<Box<[u8]>>,
 }
 
 impl Patterns {
     pub fn new(patterns: Vec<(Pattern, Tag)>) -> Self {
-        let (mut anchored, mut path_hosts, mut clues, mut without_clue) =
+        let (mut anchored, mut path_hosts, mut literals, mut without_literal) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let (mut seen, mut default_port_hosts) = (std::collections::HashSet::new(), Vec::new());
         for ((pattern, tag), number) in patterns.iter().zip(0..) {
@@ -52,15 +53,15 @@ impl Patterns {
                 }
                 continue;
             }
-            let found = pattern.clues();
-            without_clue.extend(found.is_empty().then_some(number));
-            clues.extend(found.into_iter().map(|clue| (clue, number)));
+            let found = pattern.literals();
+            without_literal.extend(found.is_empty().then_some(number));
+            literals.extend(found.into_iter().map(|literal| (literal, number)));
         }
         anchored.sort();
         path_hosts.sort();
         default_port_hosts.sort();
         Self {
-            clues: Clues::new(clues),
+            prefilter: LiteralPrefilter::new(literals),
             default_port_hosts,
             nesting: Nesting::of(&anchored, |outer: &(Box<[u8]>, u32), inner| inner.0.starts_with(&outer.0)),
             entries: patterns
@@ -69,7 +70,7 @@ impl Patterns {
                 .collect(),
             anchored,
             path_hosts,
-            without_clue,
+            without_literal,
         }
     }
 
@@ -80,7 +81,7 @@ impl Patterns {
     /// Whether some patterns are tied to no host, so that every request must be shown to them.
     #[inline]
     pub fn has_floating(&self) -> bool {
-        !self.clues.is_empty() || !self.without_clue.is_empty()
+        !self.prefilter.is_empty() || !self.without_literal.is_empty()
     }
 
     /// The parts that have a path pattern tied to `reversed`, which is `host` or a parent of it.
@@ -93,7 +94,13 @@ impl Patterns {
     }
 
     /// `anchors` are the reversed hosts that the filter says may have patterns.
-    pub fn search<'a>(&'a self, target: &Target, anchors: &[&[u8]], mut found: impl FnMut(Match<'a>)) {
+    pub fn search<'a>(
+        &'a self,
+        target: &Target,
+        anchors: &[&[u8]],
+        wait: Wait,
+        mut found: impl FnMut(Match<'a>),
+    ) -> Result<(), Error> {
         let names_default_port =
             |anchor: &&[u8]| self.default_port_hosts.binary_search_by(|host| (**host).cmp(anchor)).is_ok();
         let views = &Views::of(target, anchors.iter().any(names_default_port));
@@ -104,8 +111,8 @@ impl Patterns {
                 let nearby = self.nesting.candidates(starting_before).map(|at| &self.anchored[at]);
                 candidates.extend(nearby.filter(|(prefix, _)| key.starts_with(prefix)).map(|(_, number)| *number));
             }
-            self.clues.find(url.as_str().as_bytes(), |owner| {
-                // A URL that repeats its clues must not grow the list without bound.
+            self.prefilter.find(url.as_str().as_bytes(), |owner| {
+                // A URL that repeats its literals must not grow the list without bound.
                 if candidates.len() == candidates.capacity() {
                     distinct(&mut candidates);
                     candidates.reserve(candidates.len());
@@ -114,7 +121,14 @@ impl Patterns {
             });
         }
         distinct(&mut candidates);
-        for entry in candidates.iter().chain(&self.without_clue).map(|&number| &self.entries[number as usize]) {
+        for entry in candidates.iter().chain(&self.without_literal).map(|&number| &self.entries[number as usize]) {
+            if entry.is_uncompiled() && entry.reaches(&target.host) {
+                // Compiling may take milliseconds.
+                if wait == Wait::Forbidden {
+                    return Err(Error::WouldWait);
+                }
+                entry.regex();
+            }
             if entry.matches(views) {
                 found(Match {
                     part: entry.tag.part.into(),
@@ -122,6 +136,7 @@ impl Patterns {
                 });
             }
         }
+        Ok(())
     }
 }
 
@@ -148,18 +163,22 @@ impl Entry {
         {
             return false;
         }
-        let matches_view = |view: &View| match pattern.match_case {
-            true => self.is_found(&UrlText::new(views.target.scheme, &views.target.host, view.port, &view.resource)),
-            false => self.is_found(&view.lowercase),
+        let matches_view = |view: &View| {
+            if pattern.match_case {
+                self.is_found(&UrlText::new(views.target.scheme, &views.target.host, view.port, &view.resource))
+            } else {
+                self.is_found(&view.lowercase)
+            }
         };
         if !pattern.needs_path() {
             return views.all().take(1).any(matches_view);
         }
         let matches_reading = |reading: &ArrayVec<View, 2>| reading.iter().any(matches_view);
         // What lets a request through, or closes a whole tunnel, must hold however the path is read.
-        match pattern.allows || tag.effect.is_exception() || views.target.resource.is_none() {
-            true => views.readings[..views.required].iter().all(matches_reading),
-            false => views.readings.iter().any(matches_reading),
+        if pattern.allows || tag.effect.is_exception() || views.target.resource.is_none() {
+            views.readings[..views.required].iter().all(matches_reading)
+        } else {
+            views.readings.iter().any(matches_reading)
         }
     }
 
@@ -167,9 +186,17 @@ impl Entry {
         if self.pattern.syntax == Syntax::Glob {
             return self.pattern.glob_matches(url);
         }
-        let regex =
-            self.regex.get_or_init(|| compile_regex(&self.pattern.text, self.pattern.match_case).ok().map(Box::new));
-        regex.as_ref().is_some_and(|regex| self.pattern.is_found(url, |text| regex.is_match(text)))
+        self.regex().is_some_and(|regex| self.pattern.is_found(url, |text| regex.is_match(text)))
+    }
+
+    fn is_uncompiled(&self) -> bool {
+        self.pattern.syntax != Syntax::Glob && self.regex.get().is_none()
+    }
+
+    fn regex(&self) -> Option<&Regex> {
+        self.regex
+            .get_or_init(|| compile_regex(&self.pattern.text, self.pattern.match_case).ok().map(Box::new))
+            .as_deref()
     }
 }
 

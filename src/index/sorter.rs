@@ -165,7 +165,9 @@ mod tests {
         let mut records: Vec<Vec<u8>> = (0..5000).map(record).collect();
         let sorted_with = |budget| {
             let (mut sorter, mut sorted) = (Sorter::new(&std::env::temp_dir(), budget), Vec::new());
-            records.iter().for_each(|record| sorter.push(record).unwrap());
+            for record in &records {
+                sorter.push(record).unwrap();
+            }
             let collect = |record: &[u8]| {
                 sorted.push(record.to_vec());
                 Ok(())

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::recent::{Recent, Values};
+use super::key_cache::{KeyCache, Values};
 use super::{Error, Wait, head, shared_prefix};
 use crate::os::files::read_cached;
 
@@ -85,7 +85,7 @@ impl<W: Write> TableWriter<W> {
 }
 
 /// Where to start reading the directory.
-struct Signpost {
+struct FencePointer {
     entry: usize,
     offset: u64,
 }
@@ -94,42 +94,42 @@ pub struct Table {
     file: File,
     salt: u64,
     directory: Vec<u8>,
-    signposts: Vec<Signpost>,
-    /// The start of each signpost's key, kept apart so that a search touches few cache lines.
+    fence_pointers: Vec<FencePointer>,
+    /// The start of each fence pointer's key, kept apart so that a search touches few cache lines.
     heads: Vec<u128>,
     /// Made when an event loop first asks. A pass through a file of URLs would gain nothing from it.
-    recent: OnceLock<Recent>,
+    cache: OnceLock<KeyCache>,
 }
 
 impl Table {
     pub fn new(file: File, salt: u64, directory: Vec<u8>, size: u64) -> Result<Self, Error> {
-        let (mut signposts, mut heads) = (Vec::new(), Vec::new());
+        let (mut fence_pointers, mut heads) = (Vec::new(), Vec::new());
         let (mut rest, mut offset) = (&directory[..], 0u64);
         for block in 0.. {
             let entry = directory.len() - rest.len();
             let Some((first_key, length)) = take_entry(&mut rest) else { break };
             if block % BLOCKS_PER_SIGNPOST == 0 {
-                signposts.push(Signpost { entry, offset });
+                fence_pointers.push(FencePointer { entry, offset });
                 heads.push(head(first_key));
             }
             offset = offset.saturating_add(length as u64);
         }
-        if offset != size || signposts.is_empty() {
+        if offset != size || fence_pointers.is_empty() {
             return Err(Error::Damaged("its directory does not add up"));
         }
-        Ok(Self { file, salt, directory, signposts, heads, recent: OnceLock::new() })
+        Ok(Self { file, salt, directory, fence_pointers, heads, cache: OnceLock::new() })
     }
 
     /// Visits each value of `key`.
     pub fn get(&self, key: &[u8], wait: Wait, mut visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
-        let recent = match wait {
+        let cache = match wait {
             Wait::Forbidden => {
-                Some(self.recent.get_or_init(|| Recent::new(self.signposts.len() * BLOCKS_PER_SIGNPOST * 8)))
+                Some(self.cache.get_or_init(|| KeyCache::new(self.fence_pointers.len() * BLOCKS_PER_SIGNPOST * 8)))
             }
-            Wait::Allowed => self.recent.get(),
+            Wait::Allowed => self.cache.get(),
         };
-        let Some(recent) = recent else { return self.read(key, wait, visit) };
-        if let Some(values) = recent.get(key) {
+        let Some(cache) = cache else { return self.read(key, wait, visit) };
+        if let Some(values) = cache.get(key) {
             return values.iter().try_for_each(visit).ok_or(MALFORMED);
         }
         let mut values = Some(Values::default());
@@ -137,7 +137,9 @@ impl Table {
             values = values.take().and_then(|values| values.with(value));
             visit(value)
         })?;
-        values.into_iter().for_each(|values| recent.put(key, &values));
+        if let Some(values) = values {
+            cache.put(key, &values);
+        }
         Ok(())
     }
 
@@ -148,8 +150,9 @@ impl Table {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
         let (start, _) = self.locate(prefix).ok_or(MALFORMED)?;
-        let signpost = &self.signposts[self.signposts.partition_point(|signpost| signpost.offset <= start) - 1];
-        let (mut entries, mut end) = (&self.directory[signpost.entry..], signpost.offset);
+        let fence_pointer = &self.fence_pointers
+            [self.fence_pointers.partition_point(|fence_pointer| fence_pointer.offset <= start) - 1];
+        let (mut entries, mut end) = (&self.directory[fence_pointer.entry..], fence_pointer.offset);
         let (mut block, mut key) = (Vec::new(), Vec::new());
         while let Some((_, length)) = take_entry(&mut entries) {
             let offset = end;
@@ -202,16 +205,17 @@ impl Table {
 
     /// The offset and length of the only block that could hold `key`.
     fn locate(&self, key: &[u8]) -> Option<(u64, usize)> {
-        let entries = |signpost: &Signpost| &self.directory[signpost.entry..];
+        let entries = |fence_pointer: &FencePointer| &self.directory[fence_pointer.entry..];
         let key_head = head(key);
         let mut after = self.heads.partition_point(|&head| head <= key_head);
         if self.heads.get(after.checked_sub(1)?) == Some(&key_head) {
-            let is_before =
-                |signpost: &Signpost| take_entry(&mut entries(signpost)).is_some_and(|(first_key, _)| first_key <= key);
-            after = self.signposts[..after].partition_point(is_before);
+            let is_before = |fence_pointer: &FencePointer| {
+                take_entry(&mut entries(fence_pointer)).is_some_and(|(first_key, _)| first_key <= key)
+            };
+            after = self.fence_pointers[..after].partition_point(is_before);
         }
-        let signpost = &self.signposts[after.checked_sub(1)?];
-        let (mut rest, mut found) = (entries(signpost), (signpost.offset, 0));
+        let fence_pointer = &self.fence_pointers[after.checked_sub(1)?];
+        let (mut rest, mut found) = (entries(fence_pointer), (fence_pointer.offset, 0));
         while let Some((_, length)) = take_entry(&mut rest).filter(|(first_key, _)| *first_key <= key) {
             found = (found.0 + found.1 as u64, length);
         }
@@ -306,7 +310,9 @@ mod tests {
         let records: BTreeSet<_> = (0..30_000).map(|n| (key(), vec![n as u8 % 3; 1 + n % 2])).collect();
         let mut file = tempfile::tempfile().unwrap();
         let mut writer = TableWriter::new(&mut file, 9);
-        records.iter().for_each(|(key, value)| assert!(writer.add(key, value).unwrap().is_some()));
+        for (key, value) in &records {
+            assert!(writer.add(key, value).unwrap().is_some());
+        }
         assert!(writer.add(b"\x01", b"x").is_err());
         let (size, directory) = writer.finish().unwrap();
         let table = Table::new(file, 9, directory, size).unwrap();

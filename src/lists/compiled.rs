@@ -110,6 +110,13 @@ impl Compiled {
         self.lists.iter().flatten().flat_map(|list| list.reports.iter()).map(|report| report.path_rules).sum()
     }
 
+    /// Warnings about own rules for groups that the config does not have.
+    pub fn orphaned_own_rules(&self, config: &Config) -> Vec<String> {
+        let groups = self.parts.iter().filter_map(|part| part.scope.group.as_ref());
+        let unknown = groups.filter_map(|group| config.group(group).err());
+        unknown.map(|unknown| format!("some own rules do nothing, since {unknown}")).collect()
+    }
+
     /// The lists that have no rules to serve yet.
     pub fn missing<'c>(&self, config: &'c Config) -> impl Iterator<Item = &'c List> {
         config.lists.iter().zip(&self.lists).filter(|(_, loaded)| loaded.is_none()).map(|(list, _)| list)

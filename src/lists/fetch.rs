@@ -33,9 +33,12 @@ pub(super) fn request(config: &Config, subscription: &Subscription, conditions: 
         if url.origin() == subscription.url.origin() {
             request = request.headers(subscription.headers.clone());
         }
-        let response = request.send().map_err(|error| match error.is_timeout() {
-            true => anyhow!("the server did not answer in time"),
-            false => anyhow!("cannot reach the server: {}", anyhow!(error.without_url()).root_cause()),
+        let response = request.send().map_err(|error| {
+            if error.is_timeout() {
+                anyhow!("the server did not answer in time")
+            } else {
+                anyhow!("cannot reach the server: {}", anyhow!(error.without_url()).root_cause())
+            }
         })?;
         let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
         let Some(location) = location else { return Ok(response) };

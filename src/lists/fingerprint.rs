@@ -13,7 +13,7 @@ use super::layout::{Files, Member};
 use super::lines::MAX_LINE_BYTES;
 
 /// Below this size, hashing is as quick as looking up a remembered hash.
-const WORTH_REMEMBERING: u64 = 1 << 20;
+const MIN_REMEMBERED_BYTES: u64 = 1 << 20;
 
 /// Differs whenever any of some files is written, replaced, added or removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +69,7 @@ fn content_of(member: &mut Member, cache: &Path, whole_lines: bool) -> io::Resul
     member.metadata = file.metadata()?;
     let metadata = &member.metadata;
     let length = if whole_lines { end_of_last_line(&file, metadata.len())? } else { metadata.len() };
-    let is_worth_remembering = length >= WORTH_REMEMBERING && length == metadata.len();
+    let is_worth_remembering = length >= MIN_REMEMBERED_BYTES && length == metadata.len();
     let path_hash = xxh3_64(std::path::absolute(&member.path)?.as_os_str().as_encoded_bytes());
     let note = cache.join(format!("{path_hash:016x}.stamp"));
     let sealed = |hash: u128| [hash.to_le_bytes(), (hash ^ u128::from(stamp(metadata))).to_le_bytes()].concat();

@@ -27,7 +27,7 @@ pub use snapshot::{Resources, Snapshot, load_users};
 pub use status::{ListRow, Status};
 use tokio::sync::watch;
 use updater::Event;
-pub use updater::{Starter, Updater};
+pub use updater::Starter;
 
 use crate::lists::{Compiled, Shrinkage};
 use crate::observe::Observer;
@@ -145,13 +145,17 @@ impl Live {
     }
 
     pub fn pause(&self, scope: &PauseScope, length: Duration) {
+        let was_paused =
+            self.pauses.current().iter().any(|pause| *scope == PauseScope::Everyone || pause.scope == *scope);
         self.pauses.set(scope, length);
         self.changes.send_replace(());
         let log = &self.observer.messages.pauses;
-        if length.is_zero() {
-            log.info(format_args!("blocking has resumed for {scope}"));
-        } else {
+        if !length.is_zero() {
             log.warn(format_args!("blocking is paused for {scope} for {}", humantime::format_duration(length)));
+        } else if was_paused && self.pauses.current().is_empty() {
+            log.info(format_args!("blocking has resumed for {scope}"));
+        } else if was_paused {
+            log.info(format_args!("the pause for {scope} has ended, and others run on"));
         }
     }
 

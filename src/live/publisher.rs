@@ -8,8 +8,8 @@ use super::setup::Version;
 use super::status::{ListStatus, Status};
 use super::updater::ListMachine;
 use super::{Live, Snapshot};
-use crate::config::{Config, Settings};
-use crate::lists::Compiled;
+use crate::config::{Action, Config, Settings};
+use crate::lists::{Compiled, has_collapsed};
 use crate::observe::{count, printable};
 use crate::policy::Policy;
 
@@ -107,7 +107,7 @@ impl Publisher {
     pub fn conclude_reload(&self, failures: &mut Vec<Hold>) {
         failures.extend(self.restart_hold());
         if failures.is_empty() {
-            tracing::info!("reloaded; {} rules are in force", self.live.snapshot().policy.compiled.rules());
+            tracing::info!("reloaded; {} in force", count(self.live.snapshot().policy.compiled.rules(), "rule"));
         } else {
             tracing::error!(
                 "the reload left something out of force: {}",
@@ -165,7 +165,8 @@ fn announce(old: &Snapshot, new: &Snapshot) {
         for note in after.config.notes() {
             tracing::info!("{}", printable(&note));
         }
-        for warning in after.config.warnings() {
+        let widened = after.config.grants_widened_since(&before.config);
+        for warning in [after.config.warnings(), widened, after.compiled.orphaned_own_rules(&after.config)].concat() {
             tracing::warn!("{}", printable(&warning));
         }
     }
@@ -174,6 +175,11 @@ fn announce(old: &Snapshot, new: &Snapshot) {
         let previous = position.and_then(|at| before.compiled.lists[at].as_ref());
         if let Some(loaded) = loaded.as_ref().filter(|loaded| !previous.is_some_and(|old| old.has_same_rules(loaded))) {
             tracing::info!("list \"{}\" is in force, with {}", list.name, count(loaded.rules, "rule"));
+            if let Some(old) = previous
+                .filter(|old| list.action != Action::Allow && old.rules > 1 && has_collapsed(old.rules, loaded.rules))
+            {
+                tracing::warn!("list \"{}\" has shrunk from {} rules to {}", list.name, old.rules, loaded.rules);
+            }
         }
     }
     if !new.users.is_same_as(&old.users) {

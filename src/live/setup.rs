@@ -62,13 +62,14 @@ impl ConfigReader {
         Ok(Configured { resources: Arc::new(Resources::load(&config.settings)?), config: Arc::new(config) })
     }
 
-    pub(super) fn read_again(&mut self, in_force: &Snapshot, is_confirmed: bool) -> Result<Configured> {
+    pub(super) fn read_again(&mut self, in_force: &Snapshot) -> Result<Configured> {
         let config = self.load()?;
-        if let Origin::File(path) = &config.origin {
-            // An empty config is valid, and allows everything.
-            let is_empty = path.metadata().is_ok_and(|file| file.len() == 0);
-            ensure!(is_confirmed || !is_empty, "{} is empty; send SIGHUP if that is intended", path.display());
-        }
+        // It is valid and allows everything, and it is what a failed template leaves.
+        ensure!(
+            !config.is_blank || in_force.policy.config.is_blank,
+            "{} sets nothing; to serve with the defaults, write default = \"allow\" in it",
+            config.origin
+        );
         let (new, old) = (&config.settings, in_force.settings());
         if new.auth.required && !(old.auth.required && old.users_file() == new.users_file()) {
             load_users(new)?;
@@ -130,6 +131,7 @@ impl Poller {
                 name: "users".into(),
                 kind: SourceKind::Users,
                 guards_size: false,
+                audience: None,
                 is_required: true,
                 observation: self.observe_paths(&[path]),
             });
@@ -159,6 +161,7 @@ impl Poller {
             name: list.name.clone(),
             kind,
             guards_size: kind == SourceKind::File && list.action != Action::Allow,
+            audience: (list.action == Action::Allow).then(|| audience_digest(config, list)),
             is_required: list.subscription().is_none() || config.enforces(list),
             observation: self.observe_list(config, list, None),
         }
@@ -172,7 +175,13 @@ impl Poller {
             Source::Subscription(_) => Some(false),
             _ => self.is_any_open(stamp, files.paths()),
         };
-        Observation { stamp: Some(stamp), is_open, is_large: files.is_large(), is_damaged }
+        Observation {
+            stamp: Some(stamp),
+            is_open,
+            is_large: files.is_large(),
+            is_damaged,
+            is_missing: files.paths().next().is_none(),
+        }
     }
 
     pub fn observe_paths(&mut self, paths: &[PathBuf]) -> Observation {
@@ -220,6 +229,14 @@ pub(super) fn feed_record(status: &lists::Status) -> FeedRecord {
         retry_after: status.retry_after(),
         expires: status.expires(),
     }
+}
+
+/// Changes when the list reaches other clients.
+fn audience_digest(config: &Config, list: &List) -> u64 {
+    let has_list = |group| config.has_list(group, list, None);
+    let groups = config.settings.groups.iter().filter(|group| has_list(Some(group)) != has_list(None));
+    let exceptions: Vec<_> = groups.map(|group| (&group.clients, &group.users)).collect();
+    xxh3_64(format!("{:?}", (has_list(None), exceptions)).as_bytes())
 }
 
 fn request_digest(config: &Config, subscription: &Subscription) -> u64 {

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::Page;
 use crate::config::{InspectMode, Settings};
 use crate::policy::{Policy, Users};
-use crate::tls::Inspector;
+use crate::tls::{Inspector, Verifier};
 
 /// All that is in force at one moment.
 pub struct Snapshot {
@@ -17,6 +17,7 @@ pub struct Snapshot {
 /// What the settings name, other than lists and users.
 pub struct Resources {
     pub inspector: Option<Arc<Inspector>>,
+    pub verifier: Verifier,
     pub block_page: Page,
     /// Rises when a new connection to an origin would take another route or trust other roots.
     /// A pooled connection of an earlier generation is not used again.
@@ -36,7 +37,12 @@ impl Resources {
             InspectMode::Off => None,
             InspectMode::Listed => Some(Arc::new(Inspector::load(settings)?)),
         };
-        Ok(Self { inspector, block_page: Page::load(settings.block_page.as_deref())?, generation: 0 })
+        Ok(Self {
+            inspector,
+            verifier: Verifier::load(settings)?,
+            block_page: Page::load(settings.block_page.as_deref())?,
+            generation: 0,
+        })
     }
 
     /// Keeps the certificates and the pooled connections of `old`, where they still hold.
@@ -45,9 +51,11 @@ impl Resources {
             (Some(new), Some(old)) => new.is_same_as(old),
             (new, old) => new.is_none() && old.is_none(),
         };
-        let is_same_route = is_same_inspector && settings.upstream.routes_alike(&old.settings().upstream);
+        let is_same_route = self.verifier.is_same_as(&old.resources.verifier)
+            && settings.upstream.routes_alike(&old.settings().upstream);
         Self {
             inspector: if is_same_inspector { old.resources.inspector.clone() } else { self.inspector },
+            verifier: self.verifier,
             block_page: self.block_page,
             generation: old.resources.generation + u64::from(!is_same_route),
         }

@@ -106,12 +106,16 @@ impl Updater {
             let (results, news): (Vec<_>, Vec<_>) =
                 events.into_iter().partition(|event| matches!(event, Event::Read(..) | Event::Tidied(..)));
             let has_results = !results.is_empty();
-            results.into_iter().for_each(|event| self.handle(event));
+            for event in results {
+                self.handle(event);
+            }
             // Orders and downloads are about files as they are now.
             if is_poll_due || !news.is_empty() {
                 self.poll();
             }
-            news.into_iter().for_each(|event| self.handle(event));
+            for event in news {
+                self.handle(event);
+            }
             if self.timekeeper.tick(self.live) {
                 self.machine.order(Order::OwnRules);
             }
@@ -139,7 +143,9 @@ impl Updater {
                 self.replies.extend(reply.map(|reply| (id, reply)));
             }
             Event::Read(job, readings) => {
-                readings.into_iter().for_each(|(key, reading)| self.machine.source_read(now, job, key, reading));
+                for (key, reading) in readings {
+                    self.machine.source_read(now, job, key, reading);
+                }
             }
             Event::Downloaded(feed, record) => self.machine.downloaded(now, feed, record),
             Event::Tidied(moved, error, took) => {
@@ -175,18 +181,22 @@ impl Updater {
             }
         }
         self.machine.observe_config(now, self.reader.observe(&mut self.poller));
-        sources.into_iter().for_each(|(key, observation)| self.machine.observe_source(now, key, observation));
-        feeds.into_iter().for_each(|(key, record)| self.machine.observe_feed(now, key, record));
+        for (key, observation) in sources {
+            self.machine.observe_source(now, key, observation);
+        }
+        for (key, record) in feeds {
+            self.machine.observe_feed(now, key, record);
+        }
     }
 
     fn act(&mut self) {
         let live = self.live;
         while let Some(action) = self.machine.next_action(Now::read()) {
             match action {
-                Action::ReadConfig { is_confirmed } => {
+                Action::ReadConfig => {
                     // What it succeeds must be what is in force.
                     self.publish_news();
-                    let outcome = match self.reader.read_again(&live.snapshot(), is_confirmed) {
+                    let outcome = match self.reader.read_again(&live.snapshot()) {
                         Ok(configured) => Ok(self.poller.describe(configured, self.reader.role)),
                         Err(error) => Err(format!("{error:#}")),
                     };

@@ -7,12 +7,20 @@ use std::net::IpAddr;
 
 use super::{Entry, Outcome, Record};
 
+const PAGE_ENTRIES: usize = 64;
+
+/// Blocks stand apart, so that a flood of allowed requests cannot push them out.
+#[derive(Clone, Copy)]
+pub(super) enum Ring {
+    Blocks,
+    Others,
+}
+
 #[derive(Default)]
 pub(super) struct History {
     length: usize,
-    /// Blocks stand apart, so that a flood of allowed requests cannot push them out.
-    blocks: VecDeque<Entry>,
-    others: VecDeque<Entry>,
+    /// By [`Ring`], each with the number of entries that it has ever had.
+    rings: [(VecDeque<Entry>, u64); 2],
     pub hosts: Ranking<String>,
     pub clients: Ranking<IpAddr>,
 }
@@ -35,22 +43,30 @@ impl History {
             self.hosts.add(target.host.as_str(), 1);
             self.clients.add(&record.client.address, 1);
         }
-        let ring = if record.denial.is_some() { &mut self.blocks } else { &mut self.others };
+        let (ring, total) = &mut self.rings[if record.denial.is_some() { Ring::Blocks } else { Ring::Others } as usize];
+        *total += 1;
         let oldest = if ring.len() >= self.length { ring.pop_front() } else { None };
         ring.push_back_mut(oldest.unwrap_or_else(Entry::blank))
     }
 
-    pub fn newest(&self, only_blocks: bool, containing: &str, limit: usize) -> Vec<Entry> {
-        let wanted = containing.to_lowercase();
-        let is_wanted = |entry: &&Entry| {
-            let fields = [&entry.url, &entry.list, &entry.rule, &entry.user, &entry.group];
-            wanted.is_empty()
-                || fields.iter().any(|field| field.to_lowercase().contains(&wanted))
-                || entry.client.to_string().contains(&wanted)
-        };
-        let rings = [&self.blocks, &self.others].into_iter().take(if only_blocks { 1 } else { 2 });
-        rings.flat_map(|ring| ring.iter().rev().filter(is_wanted).take(limit.min(self.length))).cloned().collect()
+    /// Some entries from before the one numbered `before`, the newest first, and where to go on from.
+    /// That is zero if there are no more.
+    pub fn page(&self, ring: Ring, before: u64) -> (Vec<Entry>, u64) {
+        let (entries, total) = &self.rings[ring as usize];
+        let before = before.min(*total);
+        let kept = entries.iter().rev().take(self.length);
+        let page: Vec<_> = kept.skip((total - before) as usize).take(PAGE_ENTRIES).cloned().collect();
+        let next = if page.len() < PAGE_ENTRIES { 0 } else { before - PAGE_ENTRIES as u64 };
+        (page, next)
     }
+}
+
+/// `wanted` is in lower case.
+pub(super) fn mentions(entry: &Entry, wanted: &str) -> bool {
+    let fields = [&entry.url, &entry.list, &entry.rule, &entry.user, &entry.group];
+    wanted.is_empty()
+        || fields.iter().any(|field| field.to_lowercase().contains(wanted))
+        || entry.client.to_string().contains(wanted)
 }
 
 /// Counts by key. They are exact until there are too many keys; then the rarer half is forgotten.
@@ -63,7 +79,7 @@ impl<K> Default for Ranking<K> {
 }
 
 impl<K: Hash + Ord + Clone> Ranking<K> {
-    const MOST_KEYS: usize = 1500;
+    const MAX_KEYS: usize = 1500;
 
     pub(super) fn add<Q: Hash + Eq + ToOwned<Owned = K> + ?Sized>(&mut self, key: &Q, count: u64)
     where
@@ -72,8 +88,8 @@ impl<K: Hash + Ord + Clone> Ranking<K> {
         if let Some(total) = self.0.get_mut(key) {
             return *total += count;
         }
-        if self.0.len() >= Self::MOST_KEYS {
-            let median = *self.0.values().copied().collect::<Vec<_>>().select_nth_unstable(Self::MOST_KEYS / 2).1;
+        if self.0.len() >= Self::MAX_KEYS {
+            let median = *self.0.values().copied().collect::<Vec<_>>().select_nth_unstable(Self::MAX_KEYS / 2).1;
             self.0.retain(|_, total| *total > median);
         }
         self.0.insert(key.to_owned(), count);
@@ -99,7 +115,7 @@ mod tests {
     fn a_flood_of_rare_keys_neither_grows_the_ranking_nor_displaces_a_common_one() {
         let mut ranking = Ranking::<u32>::default();
         (1..=100_000).for_each(|n| ranking.add(&if n % 10 == 0 { 0 } else { n }, 1));
-        assert!(ranking.0.len() <= Ranking::<u32>::MOST_KEYS);
+        assert!(ranking.0.len() <= Ranking::<u32>::MAX_KEYS);
         assert_eq!(ranking.top(1), [(0, 10_000)]);
     }
 }

@@ -3,8 +3,10 @@
 mod entry;
 mod history;
 pub mod metrics;
+mod record;
 mod sink;
 mod tally;
+mod text;
 mod throttle;
 
 use std::fs::File;
@@ -15,15 +17,20 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-pub use entry::{Entry, Outcome, Record, count, printable};
-use history::History;
+pub use entry::Entry;
 pub use history::Ranking;
+use history::{History, Ring};
 use parking_lot::Mutex;
+pub use record::{Closing, Outcome, Record, Traffic};
 pub use sink::Sink;
-pub use tally::{Minute, Tally};
+pub use tally::Tally;
+pub use text::{count, printable};
 pub use throttle::Throttle;
 
 use crate::config::{Access, Settings};
+
+/// bloomgate refused these as surely as it does a listed site, so they are logged with the blocks.
+const BAD_REQUEST_STATUSES: [u16; 2] = [400, 431];
 
 /// Every worker's records together.
 pub struct Observer {
@@ -41,6 +48,7 @@ pub struct Messages {
     pub passwords: Throttle,
     pub parent: Throttle,
     pub certificates: Throttle,
+    pub overload: Throttle,
 }
 
 /// One worker's records. Only readers ever contend with it.
@@ -110,8 +118,20 @@ impl Observer {
 
     /// The newest first.
     pub fn recent(&self, only_blocks: bool, containing: &str, limit: usize) -> Vec<Entry> {
-        let mut entries: Vec<_> =
-            self.states().flat_map(|state| state.history.newest(only_blocks, containing, limit)).collect();
+        let (wanted, mut entries) = (containing.to_lowercase(), Vec::new());
+        let rings = if only_blocks { &[Ring::Blocks][..] } else { &[Ring::Blocks, Ring::Others] };
+        for recorder in &self.recorders {
+            for &ring in rings {
+                // A page at a time, and searched with no lock held, so that requests hardly wait.
+                let (mut before, mut found) = (u64::MAX, Vec::new());
+                while found.len() < limit && before > 0 {
+                    let page;
+                    (page, before) = recorder.state.lock().history.page(ring, before);
+                    found.extend(page.into_iter().filter(|entry| history::mentions(entry, &wanted)));
+                }
+                entries.append(&mut found);
+            }
+        }
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
         entries.truncate(limit);
         entries
@@ -137,14 +157,29 @@ impl Recorder {
         let now = SystemTime::now();
         let State { tally, history, access, shows_queries, is_text } = &mut *self.state.lock();
         tally.count(record, now);
-        let is_logged = *access == Access::All || (*access == Access::Blocked && record.denial.is_some());
+        let is_bad_request = record.outcome == Outcome::Error && BAD_REQUEST_STATUSES.contains(&record.status);
+        let is_logged = match access {
+            Access::Off => false,
+            Access::Blocked => record.denial.is_some() || is_bad_request,
+            Access::All => true,
+        };
         if is_logged || history.is_on() {
             let entry = history.next_entry(record);
             entry.describe(record, now, *shows_queries);
             if is_logged {
-                self.access_log
-                    .append(|line| if *is_text { writeln!(line, "{entry}") } else { entry.write_json(line) });
+                self.log(entry, *is_text);
             }
         }
+    }
+
+    pub fn record_close(&self, closing: &Closing) {
+        let state = self.state.lock();
+        if state.access == Access::All {
+            self.log(&Entry::of_closing(closing, state.shows_queries), state.is_text);
+        }
+    }
+
+    fn log(&self, entry: &Entry, is_text: bool) {
+        self.access_log.append(|line| if is_text { writeln!(line, "{entry}") } else { entry.write_json(line) });
     }
 }

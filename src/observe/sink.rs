@@ -63,18 +63,27 @@ impl Sink {
     }
 
     fn write_forever(&self, mut output: Output) {
-        let mut batch = Vec::new();
+        let (mut batch, mut torn) = (Vec::new(), Vec::new());
         loop {
             let mut queue = self.queue.lock();
             self.changed.wait_while(&mut queue, |queue| queue.waiting.is_empty() && queue.next_output.is_none());
-            output = queue.next_output.take().unwrap_or(output);
+            if let Some(next) = queue.next_output.take() {
+                drop(queue);
+                // The next may be the same file, and must begin on a line of its own.
+                write_lines(&mut output, &[], &mut torn);
+                if !torn.is_empty() {
+                    torn = b"\n".into();
+                }
+                output = next;
+                queue = self.queue.lock();
+            }
             std::mem::swap(&mut batch, &mut queue.waiting);
             queue.is_writing = true;
             drop(queue);
-            let is_lost = output.write_all(&batch).and_then(|()| output.flush()).is_err();
+            let lost = write_lines(&mut output, &batch, &mut torn);
             queue = self.queue.lock();
             queue.is_writing = false;
-            queue.dropped += if is_lost { memchr::memchr_iter(b'\n', &batch).count() as u64 } else { 0 };
+            queue.dropped += lost as u64;
             drop(queue);
             self.changed.notify_all();
             batch.clear();
@@ -82,6 +91,34 @@ impl Sink {
             std::thread::sleep(REST);
         }
     }
+}
+
+/// Returns how many lines were lost. A line that a full disk has cut short is finished first, once there is room:
+/// `torn` holds its rest.
+fn write_lines(output: &mut dyn Write, lines: &[u8], torn: &mut Vec<u8>) -> usize {
+    torn.drain(..write_some(output, torn));
+    let written = if torn.is_empty() { write_some(output, lines) } else { 0 };
+    let (done, mut rest) = lines.split_at(written);
+    if done.last().is_some_and(|&byte| byte != b'\n') {
+        let end = memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1);
+        torn.extend_from_slice(&rest[..end]);
+        rest = &rest[end..];
+    }
+    let _ = output.flush();
+    memchr::memchr_iter(b'\n', rest).count()
+}
+
+/// Returns how much was written before the first error.
+fn write_some(output: &mut dyn Write, bytes: &[u8]) -> usize {
+    let mut written = 0;
+    while written < bytes.len() {
+        match output.write(&bytes[written..]) {
+            Ok(length @ 1..) => written += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => break,
+        }
+    }
+    written
 }
 
 /// Each call to `write` must be one whole line.
@@ -93,5 +130,20 @@ impl Write for &Sink {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_a_full_disk_tore_is_finished_before_the_next() {
+        let (mut disk, mut torn) = ([0; 14], Vec::new());
+        let (before, after) = disk.split_at_mut(6);
+        assert_eq!(write_lines(&mut &mut *before, b"one\ntwo\nlost\n", &mut torn), 1);
+        assert_eq!(write_lines(&mut &mut [][..], b"lost\nlost\n", &mut torn), 2);
+        assert_eq!(write_lines(&mut &mut *after, b"three\n", &mut torn), 0);
+        assert_eq!(&disk, b"one\ntwo\nthree\n");
     }
 }

@@ -39,7 +39,7 @@ pub struct Minute {
 impl Tally {
     pub(super) fn count(&mut self, record: &Record, now: SystemTime) {
         self.requests[record.outcome as usize] += 1;
-        if let Some(list) = record.denial.map(|denial| denial.list()).or(record.allowed_by) {
+        if let Some((list, _)) = record.decided_by() {
             let kind = record.outcome as usize;
             match self.hits.get_mut(list) {
                 Some(counts) => counts[kind] += 1,

@@ -2,8 +2,10 @@
 
 pub mod files;
 pub mod memory;
+pub mod sockets;
 pub mod splice;
 pub mod trust;
+pub mod usage;
 pub mod writers;
 
 /// Bytes fit for a secret.

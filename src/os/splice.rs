@@ -12,8 +12,8 @@ mod imp {
 
     const CAPACITY: usize = 512 << 10;
     /// For each thread. Past these, stalled receivers would tie up descriptors and kernel memory.
-    const MOST_PIPES: usize = 32;
-    const MOST_SPARE: usize = 4;
+    const MAX_PIPES: usize = 32;
+    const MAX_SPARE: usize = 4;
 
     thread_local! {
         static SPARE: RefCell<Vec<(OwnedFd, OwnedFd)>> = const { RefCell::new(Vec::new()) };
@@ -29,7 +29,7 @@ mod imp {
     impl Pipe {
         /// `None` means that the caller copies instead.
         pub fn borrow() -> Option<Self> {
-            if !crate::os::use_linux_calls() || BORROWED.get() >= MOST_PIPES {
+            if !crate::os::use_linux_calls() || BORROWED.get() >= MAX_PIPES {
                 return None;
             }
             let ends = SPARE.with_borrow_mut(Vec::pop).or_else(|| {
@@ -66,7 +66,7 @@ mod imp {
             BORROWED.set(BORROWED.get().saturating_sub(1));
             // One that still holds bytes would leak them into another tunnel.
             if self.held == 0 {
-                SPARE.with_borrow_mut(|spare| spare.extend(self.ends.take().filter(|_| spare.len() < MOST_SPARE)));
+                SPARE.with_borrow_mut(|spare| spare.extend(self.ends.take().filter(|_| spare.len() < MAX_SPARE)));
             }
         }
     }

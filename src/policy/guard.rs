@@ -1,6 +1,7 @@
 //! Keeps the proxy from being a way into places that a client could not reach itself. No list lifts it.
 
-use std::net::IpAddr;
+use std::io::ErrorKind;
+use std::net::{IpAddr, UdpSocket};
 
 use super::address::{Zone, classify};
 use super::{Policy, RequestContext};
@@ -52,12 +53,19 @@ impl Policy {
     }
 
     fn is_own(&self, address: IpAddr, port: u16) -> bool {
-        let is_local = || {
-            address.is_loopback()
-                || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|interface| interface.ip() == address))
-        };
         let mut on_port = self.own_addresses.iter().filter(|own| own.port() == port);
-        on_port.any(|own| own.ip() == address || address.is_unspecified() || (own.ip().is_unspecified() && is_local()))
+        on_port.any(|own| {
+            own.ip() == address || address.is_unspecified() || (own.ip().is_unspecified() && is_local(address))
+        })
+    }
+}
+
+/// Only one of this machine's own addresses can be both ends of a socket. Nothing is sent.
+fn is_local(address: IpAddr) -> bool {
+    match UdpSocket::bind((address, 0)) {
+        Ok(socket) => socket.local_addr().and_then(|own| socket.connect(own)).is_ok(),
+        // Any other failure, such as a want of descriptors, leaves it in doubt.
+        Err(error) => error.kind() != ErrorKind::AddrNotAvailable && error.raw_os_error() != Some(libc::EAFNOSUPPORT),
     }
 }
 

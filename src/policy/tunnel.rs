@@ -14,6 +14,8 @@ pub enum SniffedProtocol {
     Unknown,
     Tls,
     Http,
+    /// It begins like a request, and is not HTTP/1. Reading it can only refuse it.
+    OtherHttp,
     Other,
 }
 
@@ -103,7 +105,7 @@ impl Policy {
         let can_answer = match tunnel.protocol {
             SniffedProtocol::Unknown | SniffedProtocol::Tls => may_decrypt,
             SniffedProtocol::Http => true,
-            SniffedProtocol::Other => false,
+            SniffedProtocol::OtherHttp | SniffedProtocol::Other => false,
         };
         let is_guarded =
             tunnel.protocol == SniffedProtocol::Unknown && denial.is_some_and(|found| found.by == Decider::Guard);
@@ -162,13 +164,15 @@ impl Policy {
         Ok(Decision::Pass(pass))
     }
 
-    /// Whether paths matter under any of its names, and can be seen.
+    /// Whether its requests matter, under any of its names, and can be seen.
     #[inline]
     fn must_read(&self, context: &RequestContext, tunnel: &Tunnel) -> Result<bool, Error> {
         for name in tunnel.names {
             let must_read = match tunnel.protocol {
                 SniffedProtocol::Unknown | SniffedProtocol::Tls => self.inspects(context, name)?,
-                SniffedProtocol::Http => self.has_path_rules(context, name)?,
+                // Each request names its own host.
+                SniffedProtocol::Http => true,
+                SniffedProtocol::OtherHttp => self.has_path_rules(context, name)?,
                 SniffedProtocol::Other => false,
             };
             if must_read {

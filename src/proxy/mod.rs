@@ -1,137 +1,111 @@
-//! Accept, decide, dial, then forward or tunnel.
+//! The proxy, as a pipeline.
 //!
-//! Each worker is a thread with its own event loop and its own pool of origin connections.
-//! A client's connection stays on one worker, and one task carries a request from end to end.
+//! ```text
+//! accept -> handshake -> Inbound -> sniff -> policy -> relay | serve HTTP | reject
+//!                                                               \-> upstream: resolve, dial, pool
+//! ```
+//!
+//! Each module depends only on those above it.
 
-mod answer;
-mod case;
-mod client;
-mod headers;
-mod listen;
-mod origin;
-mod request;
-mod stream;
+mod error;
+
+mod net;
+
+mod limits;
+
+mod dns;
+
+mod worker;
+
+mod judge;
+
+mod upstream;
+
+mod inbound;
+
+mod http;
+
 mod tunnel;
 
+mod connection;
+
+mod accept;
+
+mod event_loop;
+
+mod reclaim;
+
 use std::net::TcpListener;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub use answer::{auto_config, own_response};
 use anyhow::Result;
-use listen::Admission;
-pub use listen::bind;
-use origin::{Pool, Resolver};
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::{Notify, Semaphore};
+use dns::Resolver;
+pub use http::{auto_config, own_response};
+pub use net::bind;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::mpsc::unbounded_channel;
+use worker::{Order, Shared, Worker};
 
 use crate::live::Live;
-use crate::observe::Recorder;
 
 /// For name lookups, which cannot be cancelled, and for index reads that must wait for a disk.
-const BLOCKING_THREADS: usize = Resolver::MOST_LOOKUPS + 64;
+const MAX_BLOCKING_THREADS: usize = Resolver::MAX_LOOKUPS + 64;
+const DRAIN_POLL: Duration = Duration::from_millis(20);
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Proxy {
-    live: &'static Live,
-    workers: OnceLock<Vec<Worker>>,
-    resolver: Resolver,
-    admission: Admission,
-    /// Each password check takes 19 MB and a core, so they go one at a time.
-    password_checks: Semaphore,
-    /// This process's name in `Via`, by which it knows a request that has come full circle.
-    via: hyper::header::HeaderValue,
-    is_draining: AtomicBool,
-    drain_begun: Notify,
-    cut_off: Notify,
-}
-
-struct Worker {
-    proxy: &'static Proxy,
-    live: &'static Live,
-    recorder: &'static Recorder,
-    runtime: Handle,
-    pool: Pool,
-    /// Tells connections with nothing to do that their place is needed.
-    make_room: Notify,
+    shared: &'static Shared,
 }
 
 impl Proxy {
     /// Starts a worker for each of the observer's recorders.
-    pub fn start(live: &'static Live, listeners: Vec<TcpListener>) -> Result<&'static Self> {
+    pub fn start(live: &'static Live, listeners: Vec<TcpListener>) -> Result<Self> {
         let descriptors = crate::os::files::raise_descriptor_limit() as usize;
-        let proxy: &'static Self = Box::leak(Box::new(Self {
-            live,
-            workers: OnceLock::new(),
-            resolver: Resolver::default(),
-            admission: Admission::new(descriptors),
-            password_checks: Semaphore::new(1),
-            via: format!("1.1 bloomgate-{:08x}", fastrand::u32(..)).try_into()?,
-            is_draining: false.into(),
-            drain_begun: Notify::new(),
-            cut_off: Notify::new(),
-        }));
-        let mut workers = Vec::new();
-        for recorder in &live.observer.recorders {
-            let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
-            let pool = Pool::new(descriptors / 4 / live.observer.recorders.len());
-            workers.push(Worker {
-                proxy,
-                live,
-                recorder,
-                runtime: runtime.handle().clone(),
-                pool,
-                make_room: Notify::new(),
-            });
+        let recorders = &live.observer.recorders;
+        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = recorders.iter().map(|_| unbounded_channel()).unzip();
+        let shared: &'static Shared = Box::leak(Box::new(Shared::new(live, descriptors, mailboxes)?));
+        let mut dealt: Vec<_> = recorders.iter().map(|_| Vec::new()).collect();
+        for (number, listener) in listeners.into_iter().enumerate() {
+            dealt[number % recorders.len()].push(listener);
+        }
+        let (report, started) = std::sync::mpsc::channel();
+        for (number, (orders, listeners)) in inboxes.into_iter().zip(dealt).enumerate() {
+            let report = report.clone();
             std::thread::Builder::new().name("worker".into()).spawn(move || {
-                runtime.block_on(proxy.cut_off.notified());
+                let mut builder = Builder::new_current_thread();
+                builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS);
+                let runtime = match builder.build_local(LocalOptions::default()) {
+                    Ok(runtime) => runtime,
+                    Err(error) => return drop(report.send(Err(error))),
+                };
+                let _ = report.send(Ok(()));
+                upstream::pool::set_capacity(descriptors / 4 / recorders.len());
+                let worker = Box::leak(Box::new(Worker::new(shared, number)));
+                runtime.block_on(event_loop::run(worker, listeners, orders));
                 runtime.shutdown_background();
             })?;
+            started.recv()??;
         }
-        let workers = proxy.workers.get_or_init(|| workers);
-        for worker in workers {
-            worker.runtime.spawn(worker.pool.sweep_forever());
-        }
-        for (listener, worker) in listeners.into_iter().zip(workers.iter().cycle()) {
-            let _inside = worker.runtime.enter();
-            worker.runtime.spawn(listen::accept_until_drain(worker, tokio::net::TcpListener::from_std(listener)?));
-        }
-        Ok(proxy)
+        std::thread::Builder::new().name("reclaim".into()).spawn(|| reclaim::run(shared))?;
+        Ok(Self { shared })
     }
 
     /// Stops accepting, and returns once the last connection has ended.
     pub async fn drain(&self) {
-        self.is_draining.store(true, Relaxed);
+        self.shared.begin_draining();
         while self.connections() > 0 {
-            self.drain_begun.notify_waiters();
-            self.make_room();
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(DRAIN_POLL).await;
         }
     }
 
     /// Resets the connections that are left. A plain exit would close them as if they had finished.
     pub async fn cut_off(&self) {
-        self.cut_off.notify_waiters();
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.drain()).await;
+        self.shared.broadcast(|| Order::Stop);
+        let _ = tokio::time::timeout(CUT_OFF_TIMEOUT, self.drain()).await;
     }
 
     pub fn connections(&self) -> usize {
-        self.workers().iter().map(|worker| worker.recorder.connections.load(Relaxed)).sum()
-    }
-
-    fn workers(&self) -> &[Worker] {
-        self.workers.get().map_or(&[], Vec::as_slice)
-    }
-
-    fn is_draining(&self) -> bool {
-        self.is_draining.load(Relaxed)
-    }
-
-    /// Closes idle connections, to clients and to origins.
-    fn make_room(&self) {
-        for worker in self.workers() {
-            worker.pool.clear();
-            worker.make_room.notify_waiters();
-        }
+        self.shared.live.observer.recorders.iter().map(|recorder| recorder.connections.load(Relaxed)).sum()
     }
 }

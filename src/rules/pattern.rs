@@ -136,16 +136,16 @@ impl Pattern {
     }
 
     /// Lower-case texts of which every matching URL holds at least one. Empty if none is known.
-    pub fn clues(&self) -> Vec<Vec<u8>> {
-        let clues = match self.syntax {
+    pub fn literals(&self) -> Vec<Vec<u8>> {
+        let literals = match self.syntax {
             Syntax::Glob => vec![glob::longest_literal(&self.text).into()],
             Syntax::Regex => {
                 syntax::parse_with(&self.text, &regex_syntax(true)).map_or(Vec::new(), |hir| required_literals(&hir))
             }
         };
-        match shortest(&clues) {
+        match shortest(&literals) {
             0..3 => Vec::new(),
-            _ => clues.iter().map(|clue| clue.to_ascii_lowercase()).collect(),
+            _ => literals.iter().map(|literal| literal.to_ascii_lowercase()).collect(),
         }
     }
 

@@ -96,9 +96,10 @@ impl<'a> Rule<'a> {
             }
             range => range,
         };
-        match range.prefix_len() == range.max_prefix_len() {
-            true => Self::host(range.addr().into(), Reach::Exact),
-            false => Self::new(Matcher::Range(range)),
+        if range.prefix_len() == range.max_prefix_len() {
+            Self::host(range.addr().into(), Reach::Exact)
+        } else {
+            Self::new(Matcher::Range(range))
         }
     }
 

@@ -3,15 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::{Duration, OffsetDateTime};
+use x509_parser::prelude::{ParsedExtension, X509Certificate};
 
 use crate::canonical::Host;
 use crate::config::Settings;
@@ -29,7 +31,7 @@ pub fn create_authority(settings: &Settings) -> Result<(PathBuf, bool)> {
         Authority::load(settings).context("part of a CA is already there, and is never overwritten")?;
         return Ok((certificate_file, false));
     }
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = params(&format!("bloomgate CA {:08x}", fastrand::u32(..)), AUTHORITY_LIFE)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -39,6 +41,11 @@ pub fn create_authority(settings: &Settings) -> Result<(PathBuf, bool)> {
     write(&key_file, key.serialize_pem(), Readers::Owner)?;
     write(&certificate_file, params.self_signed(&key)?.pem(), Readers::Anyone)?;
     Ok((certificate_file, true))
+}
+
+/// P-256 is the one curve that every client has.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(common_name: &str, life: Duration) -> Result<CertificateParams> {
@@ -55,6 +62,8 @@ pub(super) struct Authority {
     /// The CA's own certificate, then any above it.
     pub chain: Vec<CertificateDer<'static>>,
     issuer: Issuer<'static, KeyPair>,
+    /// The CA's name, byte for byte.
+    subject: Vec<u8>,
     /// What a client needs between a leaf and the root that it trusts.
     intermediates: Vec<CertificateDer<'static>>,
     /// All leaves share one key, which never leaves memory.
@@ -81,10 +90,11 @@ impl Authority {
             *parsed.public_key().subject_public_key.data == *key.public_key_raw(),
             "{key_name} is not the key of {name}"
         );
-        let leaf_key = KeyPair::generate()?;
+        let leaf_key = new_key()?;
         let signer = any_supported_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
         Ok(Self {
-            issuer: Issuer::from_ca_cert_der(&chain[0], key).with_context(|| format!("cannot sign with {name}"))?,
+            issuer: Issuer::new(issuer_params(&parsed), key),
+            subject: parsed.subject().as_raw().into(),
             intermediates: if parsed.subject() == parsed.issuer() { Vec::new() } else { chain.clone() },
             leaf_key: (leaf_key, signer),
             chain: chain.clone(),
@@ -101,9 +111,39 @@ impl Authority {
         let leaf = params
             .signed_by(&self.leaf_key.0, &self.issuer)
             .map_err(|error| anyhow!("cannot make a certificate: {error}"))?;
-        Ok(CertifiedKey::new(
-            [leaf.into()].into_iter().chain(self.intermediates.clone()).collect(),
-            self.leaf_key.1.clone(),
-        ))
+        let leaf = self.with_issuer_name(leaf.der())?;
+        Ok(CertifiedKey::new([leaf].into_iter().chain(self.intermediates.clone()).collect(), self.leaf_key.1.clone()))
     }
+
+    /// Clients compare a leaf's issuer with the CA's name byte for byte, and rcgen cannot write every name:
+    /// it has one value for each attribute. So the name is put in afterwards, and the leaf is signed again.
+    fn with_issuer_name(&self, leaf: &[u8]) -> Result<CertificateDer<'static>> {
+        /// After the version, the serial number and the algorithm (RFC 5280, section 4.1).
+        const ISSUER_FIELD: usize = 3;
+        let fields_of =
+            |der: &[u8]| yasna::parse_der(der, |reader| reader.collect_sequence_of(|field| field.read_der()));
+        let sequence_of = |fields: &[Vec<u8>]| {
+            yasna::construct_der(|writer| {
+                writer.write_sequence(|writer| fields.iter().for_each(|der| writer.next().write_der(der)))
+            })
+        };
+        let [unsigned, algorithm, _] = &fields_of(leaf)?[..] else { bail!("a certificate has three parts") };
+        let mut fields = fields_of(unsigned)?;
+        fields.get_mut(ISSUER_FIELD).context("a certificate has an issuer")?.clone_from(&self.subject);
+        let unsigned = sequence_of(&fields);
+        let signature = rcgen::SigningKey::sign(self.issuer.key(), &unsigned)?;
+        let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
+        Ok(sequence_of(&[unsigned, algorithm.clone(), signature]).into())
+    }
+}
+
+/// What rcgen needs of the CA, which is only its key identifier.
+fn issuer_params(authority: &X509Certificate) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    for extension in authority.iter_extensions() {
+        if let ParsedExtension::SubjectKeyIdentifier(identifier) = extension.parsed_extension() {
+            params.key_identifier_method = KeyIdMethod::PreSpecified(identifier.0.into());
+        }
+    }
+    params
 }

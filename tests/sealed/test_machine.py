@@ -1,5 +1,6 @@
 """Resolvers, addresses, disks and numbers of connections that an ordinary test cannot arrange."""
 
+import contextlib
 import shutil
 import socket
 import time
@@ -52,6 +53,35 @@ class Machine(Case):
             self.assertEqual({request.result() for request in stuck}, {504})
             self.proxy.terminate()
             self.assertEqual(self.proxy.wait(5), 0)
+
+    def test_a_flood_of_names_that_never_resolve_holds_up_only_its_own_client(self) -> None:
+        with socket.socket(type=socket.SOCK_DGRAM) as silent, contextlib.ExitStack() as held:
+            silent.bind(("127.0.0.1", 5353))
+            self.start()
+            for n in range(1500):
+                sock = held.enter_context(socket.create_connection(("127.0.0.1", sealed.PROXY_PORT)))
+                sock.sendall(get(f"http://name{n}.silent.test/"))
+            self.set_hosts("127.0.0.1 local.test\n")
+            time.sleep(2)
+            for name in ("fine.test", "local.test"):
+                self.assertEqual(self.curl("--interface", "127.0.0.2", "-m3", f"http://{name}/")[-3:], "200")
+
+    def test_a_final_dot_keeps_a_name_out_of_the_search_domains_and_a_failure_is_remembered(self) -> None:
+        log = self.folder / "queries"
+        zones = "--address=/api.test/127.0.0.2 --address=/corp.test/127.0.0.3 --local=/#/"
+        options = f"-k -C /dev/null --no-resolv --pid-file= -z -a 127.0.0.54 -u root --log-queries --log-facility={log}"
+        self.spawn(["dnsmasq", *options.split(), *zones.split()])
+        settings = self.work / "resolv.conf"
+        self.addCleanup(settings.write_text, settings.read_text())
+        settings.write_text("nameserver 127.0.0.54\nsearch corp.test\noptions ndots:5\n")
+        self.start()
+        with socket.create_server(("0.0.0.0", 8086)) as server:
+            for name, address in (("api.test", "127.0.0.3"), ("api.test.", "127.0.0.2")):
+                with sealed.tunnel(f"{name}:8086"), server.accept()[0] as sock:
+                    self.assertEqual(sock.getsockname()[0], address)
+        self.assertEqual([sealed.status("gone.test.") for _ in range(5)], [502] * 5)
+        sealed.wait_until(lambda: "query[A] gone.test " in log.read_text())
+        self.assertEqual(log.read_text().count("query[A] gone.test"), 1)
 
     def test_a_denied_name_is_never_resolved(self) -> None:
         with socket.socket(type=socket.SOCK_DGRAM) as resolver:

@@ -45,7 +45,9 @@ fn a_config_error_names_its_line_or_variable() {
         ("[[group]]\nname = 'g'\nclients = '10.0.0.1'\nlists = ['adz']", &["adz", "the lists are: ads"]),
         ("[[list]]\npath = 'missing.txt'", &["list \"missing\"", "cannot open"]),
     ] {
-        ["validate", "run"].iter().for_each(|command| Sandbox::new(settings, "").run(command).fails_with(causes));
+        for command in ["validate", "run"] {
+            Sandbox::new(settings, "").run(command).fails_with(causes);
+        }
     }
     Output::of(Sandbox::empty().command("validate").env("BLOOMGATE_DEFAULT", "deny"), "")
         .fails_with(&["BLOOMGATE_DEFAULT", "block"]);
@@ -82,13 +84,15 @@ fn with_no_config_the_demo_serves_and_init_gives_a_real_one() {
 fn every_commented_setting_in_the_template_is_valid() {
     let is_setting =
         |line: &&str| line.starts_with("[[") || line.split_once(" = ").is_some_and(|(key, _)| !key.contains(' '));
-    let uncommented: Vec<_> = bloomgate::config::TEMPLATE
+    let uncommented: Vec<_> = bloomgate::internals::config::TEMPLATE
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
         .collect();
     let sandbox = Sandbox::empty();
     sandbox.write("config/bloomgate.toml", uncommented.join("\n"));
-    ["config/always-allowed.txt", "blocklists/starter.txt"].iter().for_each(|name| sandbox.write(name, "a.test"));
+    for name in ["config/always-allowed.txt", "blocklists/starter.txt"] {
+        sandbox.write(name, "a.test");
+    }
     assert_eq!(sandbox.run("validate").success(), "valid: 2 rules\n");
 }
 

@@ -93,7 +93,7 @@ function log(address) {
       h("a", { href: whyLink(entry.url, { client: entry.client, user: entry.user ?? "" }) }, entry.url.replace(/^(.{200}).+/, "$1…")),
       h(".faint", {}, entry.list ? `${entry.list}: ${entry.rule}` : entry.error),
     ],
-    entry.list !== "guard" && reversals(entry.url, Boolean(entry.list), groupNamed(groups, entry.group)),
+    entry.list !== "guard" && reversals(entry.url, entry.verdict === "block" || entry.verdict === "would-block", groupNamed(groups, entry.group)),
   ];
   return {
     title: "Log",

@@ -149,7 +149,9 @@ fn fill_by_rank(ranks: usize, arrivals: f64, limit: f64) -> Outcome {
     }
     let reads = |refused: f64| 1.0 + refused + refused * refused;
     let (refused, reads_when_absent) = (1.0 - kept / arrivals, reads(1.0 - tested.iter().sum::<f64>()));
-    tested.iter_mut().for_each(|tested| *tested *= reads_when_absent);
+    for tested in &mut tested {
+        *tested *= reads_when_absent;
+    }
     Outcome { tested, overflow: refused.powi(3), reads_when_present: reads(refused), reads_when_absent }
 }
 

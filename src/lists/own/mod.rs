@@ -34,8 +34,8 @@ impl OwnRule {
         Ok(Self { action, scope, rule, text, typed: typed.trim().into() })
     }
 
-    /// Stores it in place of the same rule for the same clients. A lasting rule that contradicts it goes too,
-    /// unless this one expires: then that one holds again afterwards.
+    /// Stores it in place of the same rule for the same clients. A rule that contradicts it goes too,
+    /// unless that one lasts longer: then it holds again afterwards. A block is never cut short.
     pub fn add(&self, config: &Config) -> Result<()> {
         ensure!(!self.rule.effect.is_exception(), "{} is an exception; use `bloomgate allow`", self.text);
         if let Some(group) = &self.scope.group {
@@ -45,15 +45,15 @@ impl OwnRule {
         let opposite = if self.action == Action::Allow { Action::Block } else { Action::Allow };
         let mut other_file = OwnFile::read(config, opposite)?;
         let mut file = OwnFile::read(config, self.action)?;
-        file.remove(|scope, rule| scope.group == self.scope.group && *rule == self.rule);
+        let is_longer_block = |scope: &Scope| self.action == Action::Block && scope.outlasts(&self.scope);
+        file.remove(|scope, rule| scope.group == self.scope.group && *rule == self.rule && !is_longer_block(scope));
         file.push(&self.scope, &self.text);
         file.write()?;
 
         let Ok((contradiction, _)) = spelling::read(&self.typed, opposite) else { return Ok(()) };
-        let outlasts = |scope: &Scope| self.scope.until.is_some() && scope.until.is_none();
-        if other_file
-            .remove(|scope, rule| scope.group == self.scope.group && *rule == contradiction && !outlasts(scope))
-        {
+        if other_file.remove(|scope, rule| {
+            scope.group == self.scope.group && *rule == contradiction && !scope.outlasts(&self.scope)
+        }) {
             other_file.write()?;
         }
         Ok(())

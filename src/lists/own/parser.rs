@@ -74,9 +74,13 @@ impl Scope {
         self.until.is_some_and(|until| until <= now)
     }
 
-    /// A rule for one group is more particular than a passing one, and that more than any other.
+    /// A rule for one group is more particular than a passing one, and that more than one that outlasts it.
     pub fn is_more_particular_than(&self, other: &Self) -> bool {
-        (self.group.is_some(), self.until.is_some()) > (other.group.is_some(), other.until.is_some())
+        (self.group.is_some(), other.outlasts(self)) > (other.group.is_some(), false)
+    }
+
+    pub fn outlasts(&self, other: &Self) -> bool {
+        other.until.is_some_and(|end| self.until.is_none_or(|own| own > end))
     }
 }
 

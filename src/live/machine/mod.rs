@@ -51,9 +51,7 @@ pub struct Setup<C> {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// To be answered with [`Machine::config_read`] before the next action is asked for.
-    ReadConfig {
-        is_confirmed: bool,
-    },
+    ReadConfig,
     /// Each source comes with whether to leave out a last line that has no end.
     Read {
         job: JobId,
@@ -105,7 +103,11 @@ fn earliest(a: Option<OrderId>, b: Option<OrderId>) -> Option<OrderId> {
 
 impl<C> Setup<C> {
     pub fn has(&self, key: SourceKey) -> bool {
-        self.sources.iter().any(|spec| spec.key == key)
+        self.spec(key).is_some()
+    }
+
+    fn spec(&self, key: SourceKey) -> Option<&SourceSpec> {
+        self.sources.iter().find(|spec| spec.key == key)
     }
 }
 
@@ -209,7 +211,7 @@ impl<C, V> Machine<C, V> {
         let is_retry_due =
             !file.watch.is_pending() && file.refusal.as_ref().is_some_and(|(_, time)| *time <= now.monotonic);
         if file.asked_by.is_some() || file.watch.is_settled(now.monotonic) || is_retry_due {
-            return Some(Action::ReadConfig { is_confirmed: file.asked_by.is_some() });
+            return Some(Action::ReadConfig);
         }
         if let Some(action) = self.next_reading(now) {
             return Some(action);
@@ -231,6 +233,9 @@ impl<C, V> Machine<C, V> {
             .collect();
         let mut batches = BTreeMap::<Batch, Vec<SourceKey>>::new();
         for (&key, source) in self.sources.iter().filter(|(_, source)| source.is_due(now.monotonic)) {
+            if self.waits_for_config(now, source) {
+                continue;
+            }
             let batch = match source.spec.kind {
                 SourceKind::OwnRules | SourceKind::Users => Batch::Quick,
                 _ if !is_large(source) => Batch::Lists,
@@ -287,13 +292,33 @@ impl<C, V> Machine<C, V> {
         let is_awaited = |spec: &&SourceSpec| {
             let source = &self.sources[&spec.key];
             if source.version.is_none() {
-                return spec.is_required && !self.in_force.has(spec.key);
+                return spec.is_required && !self.in_force.spec(spec.key).is_some_and(|old| old.is_required);
+            }
+            if self.moves_with_config(source) {
+                return true;
             }
             let cause = source.hold(now.monotonic).map(|(cause, _)| cause);
             companions.contains(&spec.key)
                 && matches!(cause, Some(Cause::Settling | Cause::Loading | Cause::Unreadable))
         };
         setup.sources.iter().filter(is_awaited).map(|spec| &self.sources[&spec.key]).collect()
+    }
+
+    /// An allow list that changed along with a config that gives it to other clients. Under the old config, its new
+    /// rules would reach clients that they were never meant for. A later edit is its own affair again.
+    fn moves_with_config(&self, source: &Source<V>) -> bool {
+        let Some(Candidate { setup, companions }) = &self.candidate else { return false };
+        let has_other_audience = setup.spec(source.spec.key).is_some_and(|new| new.audience != source.spec.audience);
+        let config_changed_at = self.config_file.watch.changed_at;
+        has_other_audience
+            && companions.contains(&source.spec.key)
+            && source.watch.is_pending()
+            && source.watch.changed_at <= config_changed_at.map(|time| time + QUIET)
+    }
+
+    /// Such a list is read last, so that it and the config come into force as one.
+    fn waits_for_config(&self, now: Now, source: &Source<V>) -> bool {
+        self.moves_with_config(source) && self.awaited(now).iter().any(|other| !self.moves_with_config(other))
     }
 
     fn commit(&mut self, now: Now) {

@@ -74,12 +74,14 @@ impl<C, V> Machine<C, V> {
     }
 
     fn is_done(&self, now: Now, id: OrderId, order: &Order) -> bool {
-        let mut sources = self.sources.values().filter(|source| order.concerns(source));
+        let mut sources =
+            self.sources.values().filter(|source| order.concerns(source) && !self.waits_for_config(now, source));
         let owes_download = |key: &FeedKey| self.feeds.get(key).is_some_and(|feed| feed.owes(id));
         match order {
             Order::Reload => {
-                let is_on_its_way =
-                    |source: &&Source<V>| source.hold(now.monotonic).is_some_and(|(cause, _)| cause.is_routine());
+                let is_on_its_way = |source: &&Source<V>| {
+                    self.source_holds(now, source).next().is_some_and(|hold| hold.cause.is_routine())
+                };
                 !sources.any(|source| source.owes(id))
                     && !self.feeds_without_copy().iter().any(owes_download)
                     && !self.awaited(now).iter().any(is_on_its_way)
@@ -95,6 +97,7 @@ impl<C, V> Machine<C, V> {
         let is_failure = |hold: &Hold| match hold.cause {
             Cause::DownloadFailed | Cause::DownloadShrank => is_refresh,
             Cause::NoCopy | Cause::Waiting => true,
+            Cause::OpenForWriting => matches!(order, Order::Reload),
             cause => cause.is_refusal(),
         };
         let sources: Vec<_> = self.sources.values().filter(|source| order.concerns(source)).collect();

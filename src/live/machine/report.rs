@@ -21,7 +21,7 @@ impl<C, V> Machine<C, V> {
         let state = match hold.as_ref().map(|hold| hold.cause) {
             Some(_) if source.refusal.is_some() => State::Refused,
             Some(Cause::Settling | Cause::KeepsChanging | Cause::OpenForWriting) => State::Settling,
-            Some(Cause::Loading) => State::Changed,
+            Some(Cause::Loading | Cause::Waiting) => State::Changed,
             _ if feed.is_some_and(|feed| feed.record.error.is_some()) => State::Failing,
             _ if feed.is_some_and(|feed| feed.running.is_some()) || source.version.is_none() => State::Downloading,
             _ if !self.in_force.has(key) => return (State::Changed, Some("it waits for the new config".into())),
@@ -42,7 +42,8 @@ impl<C, V> Machine<C, V> {
         if let Some((detail, _)) = &self.config_file.refusal {
             return hold(Cause::Unreadable, detail.clone());
         }
-        let awaited = self.awaited(now);
+        let mut awaited = self.awaited(now);
+        awaited.retain(|source| !self.waits_for_config(now, source));
         let reasons = || {
             awaited.iter().filter_map(|source| Some((self.has_failed(source), self.source_holds(now, source).next()?)))
         };
@@ -67,7 +68,12 @@ impl<C, V> Machine<C, V> {
             SourceKind::Users => Subject::Users,
             _ => Subject::List(source.spec.name.clone()),
         };
-        let reasons = source.hold(now.monotonic).into_iter().chain(self.feed_hold(source));
+        let mut own_reason = source.hold(now.monotonic);
+        if self.waits_for_config(now, source) {
+            own_reason =
+                Some((Cause::Waiting, "the new config gives it to other clients, so it waits for that".into()));
+        }
+        let reasons = own_reason.into_iter().chain(self.feed_hold(source));
         reasons.map(move |(cause, detail)| Hold { subject: subject.clone(), cause, detail })
     }
 

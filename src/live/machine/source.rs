@@ -29,6 +29,8 @@ pub struct SourceSpec {
     pub kind: SourceKind,
     /// Whether a version that has shrunk suspiciously waits for a reload.
     pub guards_size: bool,
+    /// For an allow list, a digest of who gets it.
+    pub audience: Option<u64>,
     /// Whether a new config must wait for its first version.
     pub is_required: bool,
     pub observation: Observation,
@@ -161,19 +163,25 @@ impl<V> Source<V> {
             }
         };
         let before = self.version.as_ref().map_or(0, |(_, rules)| *rules);
-        if self.spec.guards_size && !job.is_confirmed {
-            if job.is_being_written && job.was_open && rules < before {
-                let detail = format!("it is still being written, and so far has {rules} rules where it had {before}");
-                self.refuse(now, Cause::OpenForWriting, detail, None);
-                return false;
-            }
-            if has_collapsed(before, rules) {
-                let detail = format!(
-                    "it shrank from {before} rules to {rules}; send SIGHUP or run `bloomgate reload` if that is intended"
-                );
-                self.refuse(now, Cause::Shrank, detail, None);
-                return false;
-            }
+        let is_unfinished = job.was_open && (job.is_being_written || job.is_confirmed);
+        if self.spec.guards_size && is_unfinished && rules < before {
+            let detail = format!("it is still being written, and so far has {rules} rules where it had {before}");
+            self.refuse(now, Cause::OpenForWriting, detail, None);
+            self.watch.expect_reading(self.behind_since.unwrap_or(now));
+            return false;
+        }
+        let is_own_block_list = self.spec.kind == SourceKind::OwnRules && self.spec.audience.is_none();
+        let loss = if self.spec.guards_size && has_collapsed(before, rules) {
+            Some(format!("it shrank from {before} rules to {rules}"))
+        } else if is_own_block_list && self.watch.latest.is_missing && rules < before {
+            Some("its file is gone, so its rules will not outlast a restart".into())
+        } else {
+            None
+        };
+        if let Some(loss) = loss.filter(|_| !job.is_confirmed) {
+            let detail = format!("{loss}; send SIGHUP or run `bloomgate reload` if that is intended");
+            self.refuse(now, Cause::Shrank, detail, None);
+            return false;
         }
         self.version = Some((version, rules));
         self.refusal = None;

@@ -50,6 +50,7 @@ struct World {
     files: BTreeMap<u128, File>,
     config: Config,
     config_file: File,
+    allow_audience: u64,
     is_server_up: BTreeMap<u128, bool>,
     retry_after: HashMap<u128, SystemTime>,
     last_download: HashMap<u128, Instant>,
@@ -77,6 +78,7 @@ impl World {
             files: (ALLOW..=FEED).map(|key| (key, file(key as u64))).collect(),
             config: (99, vec![ALLOW, BLOCK, OWN, LARGE, FEED]),
             config_file: file(99),
+            allow_audience: 0,
             is_server_up: [(FEED, true), (EXTRA_FEED, false)].into(),
             retry_after: HashMap::new(),
             last_download: HashMap::new(),
@@ -101,6 +103,7 @@ impl World {
                 _ => SourceKind::File,
             },
             guards_size: is_guarded(key),
+            audience: (key == ALLOW).then_some(self.allow_audience),
             is_required: true,
             observation: self.observe(key),
         };
@@ -206,7 +209,7 @@ impl World {
         while let Some(action) = machine.next_action(self.now) {
             let now = self.now.monotonic;
             match action {
-                Action::ReadConfig { .. } => {
+                Action::ReadConfig => {
                     let outcome =
                         if self.config_file.content.is_broken { Err("broken".into()) } else { Ok(self.setup()) };
                     machine.config_read(self.now, Some(Stamp(self.config_file.content.number)), outcome);

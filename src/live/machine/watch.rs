@@ -22,6 +22,8 @@ pub struct Observation {
     /// Whether some process has it open for writing, where the system says.
     pub is_open: Option<bool>,
     pub is_large: bool,
+    /// It has no file, which for own rules is no fault.
+    pub is_missing: bool,
     /// The index of the version in force has failed a read.
     pub is_damaged: bool,
 }

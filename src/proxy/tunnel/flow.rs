@@ -10,11 +10,12 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::os::splice::Pipe;
-use crate::proxy::stream::Stream;
+use crate::proxy::net::Stream;
 
 /// Below this, a copy is cheaper than a pipe.
-const WORTH_SPLICING: usize = 16 << 10;
-const SCRATCH_BYTES: usize = 128 << 10;
+const MIN_SPLICE_BYTES: usize = 16 << 10;
+/// The most that a stalled flow can hold.
+const SCRATCH_BYTES: usize = 48 << 10;
 
 thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_BYTES].into());
@@ -27,6 +28,10 @@ pub struct Flow {
     pub is_bulk: bool,
     pub stage: Stage,
     pub has_carried: bool,
+    /// The other direction has closed, so closing the socket will tell the receiver of the end.
+    pub is_last: bool,
+    /// Bytes taken from the sender, with wrapping.
+    pub read: usize,
     /// The system reports a reset once. If a write had that report, a read will see only an end.
     pub is_sender_reset: bool,
 }
@@ -51,6 +56,10 @@ fn by_receiver(error: io::Error) -> Broken {
 }
 
 impl Flow {
+    pub fn is_idle(&self) -> bool {
+        self.stage == Stage::Open && self.held.is_empty() && self.pipe.is_none()
+    }
+
     pub fn poll(
         &mut self,
         cx: &mut Context,
@@ -61,13 +70,13 @@ impl Flow {
         while self.stage != Stage::Closed {
             ready!(self.poll_flush(cx, to, moved))?;
             if self.stage == Stage::Ended {
-                ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(by_receiver)?;
+                if !(self.is_last && to.is_plain()) {
+                    ready!(Pin::new(&mut *to).poll_shutdown(cx)).map_err(by_receiver)?;
+                }
                 self.stage = Stage::Closed;
                 break;
             }
-            let pipe = (self.is_bulk && matches!((&*from, &*to), (Stream::Plain(_), Stream::Plain(_))))
-                .then(Pipe::borrow)
-                .flatten();
+            let pipe = if self.is_bulk && from.is_plain() && to.is_plain() { Pipe::borrow() } else { None };
             let read = match pipe {
                 Some(mut pipe) => {
                     let read = ready!(poll_io(cx, from.socket(), Interest::READABLE, || pipe.fill(from.socket())))
@@ -77,7 +86,9 @@ impl Flow {
                 }
                 None => ready!(self.poll_copy(cx, from, to, moved))?,
             };
-            (self.is_bulk, self.has_carried) = (read >= WORTH_SPLICING, self.has_carried || read > 0);
+            self.is_bulk = read >= MIN_SPLICE_BYTES;
+            self.has_carried |= read > 0;
+            self.read = self.read.wrapping_add(read);
             match (read, self.is_sender_reset) {
                 (0, true) => return Poll::Ready(Err(Broken::Sender)),
                 (0, false) => self.stage = Stage::Ended,
@@ -96,15 +107,16 @@ impl Flow {
         moved: &mut usize,
     ) -> Poll<Result<usize, Broken>> {
         SCRATCH.with_borrow_mut(|scratch| {
-            let mut buffer = ReadBuf::new(&mut scratch[..if self.is_bulk { SCRATCH_BYTES } else { WORTH_SPLICING }]);
+            let mut buffer = ReadBuf::new(&mut scratch[..if self.is_bulk { SCRATCH_BYTES } else { MIN_SPLICE_BYTES }]);
             ready!(Pin::new(from).poll_read(cx, &mut buffer)).map_err(|_| Broken::Sender)?;
             let bytes = buffer.filled();
-            let written = if bytes.is_empty() {
-                Poll::Ready(0)
-            } else {
-                Pin::new(to).poll_write(cx, bytes).map_err(by_receiver)?
+            if bytes.is_empty() {
+                return Poll::Ready(Ok(0));
+            }
+            let written = match Pin::new(to).poll_write(cx, bytes) {
+                Poll::Ready(written) => written.map_err(by_receiver)?,
+                Poll::Pending => 0,
             };
-            let written = if let Poll::Ready(written) = written { written } else { 0 };
             *moved += written;
             self.held = Bytes::copy_from_slice(&bytes[written..]);
             Poll::Ready(Ok(bytes.len()))
@@ -124,7 +136,8 @@ impl Flow {
             *moved += ready!(poll_io(cx, to.socket(), Interest::WRITABLE, || pipe.drain(to.socket())))
                 .map_err(by_receiver)?;
         }
-        (self.held, self.pipe) = (Bytes::new(), None);
+        self.held = Bytes::new();
+        self.pipe = None;
         Pin::new(to).poll_flush(cx).map_err(by_receiver)
     }
 }
@@ -147,7 +160,7 @@ fn poll_io(
 /// Appends what has arrived to `bytes`.
 pub fn poll_append(cx: &mut Context, from: &mut Stream, bytes: &mut Vec<u8>) -> Poll<io::Result<usize>> {
     SCRATCH.with_borrow_mut(|scratch| {
-        let mut buffer = ReadBuf::new(&mut scratch[..WORTH_SPLICING]);
+        let mut buffer = ReadBuf::new(&mut scratch[..MIN_SPLICE_BYTES]);
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
         bytes.extend_from_slice(buffer.filled());
         Poll::Ready(Ok(buffer.filled().len()))

@@ -2,98 +2,122 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::net::IpAddr;
+use std::pin::pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Sleep, sleep};
 
 use super::flow::{Broken, Flow, Stage, poll_append};
-use crate::proxy::Worker;
-use crate::proxy::stream::{Stream, abort};
+use crate::proxy::net::{Stream, abort};
+use crate::proxy::upstream::Dialled;
+use crate::proxy::worker::{Downstream, Phase};
 
 pub struct Relay {
-    worker: &'static Worker,
+    downstream: Downstream,
     client: Stream,
     origin: Option<Stream>,
+    /// The origin's address and the generation of its route, if it was dialled for this tunnel.
+    dialled: Option<(Option<IpAddr>, u64)>,
     up: Flow,
     down: Flow,
-    /// Ticks now and then, so that traffic only has to set a flag.
-    timer: Pin<Box<Sleep>>,
-    quiet: Duration,
-    has_moved: bool,
+    client_spoke_last: bool,
 }
 
 impl Relay {
-    /// `from_origin` has already been read, and goes to the client first.
-    pub fn new(worker: &'static Worker, client: Stream, origin: Option<Stream>, from_origin: &[u8]) -> Box<Self> {
-        let down =
-            Flow { held: Bytes::copy_from_slice(from_origin), has_carried: !from_origin.is_empty(), ..Flow::default() };
-        let timer = Box::pin(sleep(period(worker)));
-        Box::new(Self {
-            worker,
-            client,
-            origin,
-            up: Flow::default(),
-            down,
-            timer,
-            quiet: Duration::ZERO,
-            has_moved: false,
-        })
+    pub fn new(downstream: Downstream, client: Stream) -> Box<Self> {
+        let (up, down) = Default::default();
+        let (origin, dialled) = (None, None);
+        Box::new(Self { downstream, client, origin, dialled, up, down, client_spoke_last: false })
+    }
+
+    /// `unread` has already come from the origin, and goes to the client first.
+    pub fn attach(&mut self, origin: Stream, unread: &[u8]) {
+        self.origin = Some(origin);
+        self.down = Flow { held: Bytes::copy_from_slice(unread), has_carried: !unread.is_empty(), ..Flow::default() };
+    }
+
+    pub fn attach_dialled(&mut self, dialled: Dialled) {
+        self.attach(Stream::Plain(dialled.socket), &dialled.unread);
+        self.dialled = Some((dialled.address, dialled.generation));
     }
 
     pub fn has_origin(&self) -> bool {
         self.origin.is_some()
     }
 
+    pub fn has_carried(&self) -> bool {
+        self.up.has_carried || self.down.has_carried
+    }
+
+    /// Whether it has none, or an unused one from an earlier generation.
+    pub fn needs_origin(&self, generation: u64) -> bool {
+        self.dialled.is_none_or(|(_, own)| own != generation && !self.has_carried())
+    }
+
     pub fn head_timeout(&self) -> Duration {
-        self.worker.live.snapshot().settings().timeouts.head
+        self.downstream.worker.live.snapshot().settings().timeouts.head
     }
 
     /// Queues bytes for the origin.
     pub fn send(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
-            (self.up.held, self.up.has_carried) = ([&self.up.held, bytes].concat().into(), true);
+            self.up.held = [&self.up.held, bytes].concat().into();
+            self.up.has_carried = true;
         }
     }
 
     /// The client's stream, and the origin's if nothing has passed on it.
-    pub fn into_streams(self) -> (Stream, Option<Stream>) {
-        (self.client, self.origin.filter(|_| !self.up.has_carried && !self.down.has_carried))
+    pub fn into_parts(self) -> (Stream, Option<Dialled>) {
+        let is_unused = !self.has_carried() && self.down.stage == Stage::Open;
+        let spare = match (self.origin, self.dialled) {
+            (Some(Stream::Plain(socket)), Some((address, generation))) if is_unused => {
+                Some(Dialled { socket, address, unread: Bytes::new(), generation })
+            }
+            _ => None,
+        };
+        (self.client, spare)
     }
 
     /// Reads from the client into `bytes` and not to the origin, while all else flows.
     pub async fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
-        poll_fn(|cx| {
+        let read = poll_fn(|cx| {
             if let Some(origin) = &mut self.origin {
                 // If the origin has gone, reading from it will show that.
                 let _ = self.up.poll_flush(cx, origin, &mut 0);
                 self.poll_down(cx)?;
             }
-            match poll_append(cx, &mut self.client, bytes)? {
-                Poll::Ready(read) => Poll::Ready(Ok(read)),
-                Poll::Pending => self.poll_timer(cx).map(Err),
+            match poll_append(cx, &mut self.client, bytes) {
+                Poll::Pending if self.must_close() => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
+                polled => polled,
             }
         })
-        .await
-        .inspect(|&read| _ = self.worker.recorder.bytes_from_clients.fetch_add(read as u64, Relaxed))
+        .await?;
+        self.downstream.count_received(read);
+        self.downstream.activity.note_progress();
+        self.client_spoke_last = true;
+        Ok(read)
     }
 
-    /// Relays until both sides have finished, or until `permission` ends.
-    pub async fn run_while(&mut self, permission: impl Future<Output = ()>) {
-        let (mut permission, mut relay) = (std::pin::pin!(permission), scopeguard::guard(self, |relay| relay.abort()));
+    /// Relays until both sides have finished, or until `denied` ends.
+    pub async fn run_until(&mut self, denied: impl Future<Output = ()>) {
+        let mut denied = pin!(denied);
+        let mut relay = scopeguard::guard(self, |relay| relay.abort());
         let _: io::Result<()> = poll_fn(|cx| {
-            if permission.as_mut().poll(cx).is_ready() {
+            if denied.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Ok(()));
             }
+            relay.up.is_last = relay.down.stage == Stage::Closed;
             relay.poll_up(cx)?;
+            relay.down.is_last = relay.up.stage == Stage::Closed;
             relay.poll_down(cx)?;
-            match (&relay.up.stage, &relay.down.stage) {
-                (Stage::Closed, Stage::Closed) => Poll::Ready(Ok(())),
-                _ => relay.poll_timer(cx).map(Err),
+            if relay.must_close() {
+                relay.up.stage = Stage::Closed;
+                relay.down.stage = Stage::Closed;
             }
+            let is_over = relay.up.stage == Stage::Closed && relay.down.stage == Stage::Closed;
+            if is_over { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
         .await;
     }
@@ -103,58 +127,54 @@ impl Relay {
         if self.down.stage != Stage::Closed {
             abort(self.client.socket());
         }
-        self.origin.iter().filter(|_| self.up.stage != Stage::Closed).for_each(|origin| abort(origin.socket()));
+        if let Some(origin) = &self.origin
+            && self.up.stage != Stage::Closed
+        {
+            abort(origin.socket());
+        }
+    }
+
+    /// Tells the worker what the relay is waiting for, and hears whether it should stop waiting.
+    fn must_close(&self) -> bool {
+        let (activity, is_idle) = (&self.downstream.activity, self.up.is_idle() && self.down.is_idle());
+        let client_spoke_last = self.client_spoke_last;
+        activity.phase.set(if is_idle { Phase::Relaying { client_spoke_last } } else { Phase::RelayBlocked });
+        if !self.up.held.is_empty() || !self.down.held.is_empty() {
+            self.downstream.worker.note_growth();
+        }
+        activity.signals.close.take() && is_idle && !activity.has_just_moved()
     }
 
     fn poll_up(&mut self, cx: &mut Context) -> io::Result<()> {
-        let (Some(origin), mut moved) = (&mut self.origin, 0) else { return Ok(()) };
-        let polled = self.up.poll(cx, &mut self.client, origin, &mut moved);
-        self.count(&self.worker.recorder.bytes_from_clients, moved);
+        let Some(origin) = &mut self.origin else { return Ok(()) };
+        let (mut written, queued) = (0, self.up.read);
+        let polled = self.up.poll(cx, &mut self.client, origin, &mut written);
+        if written > 0 || self.up.read != queued {
+            self.downstream.count_received(self.up.read.wrapping_sub(queued));
+            self.downstream.activity.note_progress();
+            self.client_spoke_last = true;
+        }
         match polled {
             // An origin may answer and close before it has read everything. Its answer must still arrive.
             Poll::Ready(Err(Broken::Receiver(cause))) => {
                 self.up = Flow { stage: Stage::Closed, ..Flow::default() };
                 self.down.is_sender_reset = cause == io::ErrorKind::ConnectionReset;
+                Ok(())
             }
-            Poll::Ready(Err(Broken::Sender)) => return Err(io::ErrorKind::ConnectionReset.into()),
-            _ => {}
+            Poll::Ready(Err(Broken::Sender)) => Err(io::ErrorKind::ConnectionReset.into()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn poll_down(&mut self, cx: &mut Context) -> io::Result<()> {
-        let (Some(origin), mut moved) = (&mut self.origin, 0) else { return Ok(()) };
-        let polled = self.down.poll(cx, origin, &mut self.client, &mut moved);
-        self.count(&self.worker.recorder.bytes_to_clients, moved);
+        let Some(origin) = &mut self.origin else { return Ok(()) };
+        let mut written = 0;
+        let polled = self.down.poll(cx, origin, &mut self.client, &mut written);
+        if written > 0 {
+            self.downstream.count_sent(written);
+            self.downstream.activity.note_progress();
+            self.client_spoke_last = false;
+        }
         if matches!(polled, Poll::Ready(Err(_))) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
     }
-
-    fn count(&mut self, total: &std::sync::atomic::AtomicU64, moved: usize) {
-        if moved > 0 {
-            total.fetch_add(moved as u64, Relaxed);
-            self.has_moved = true;
-        }
-    }
-
-    /// Ready once the relay has been quiet for too long. One that is half closed or blocked gets less time.
-    fn poll_timer(&mut self, cx: &mut Context) -> Poll<io::Error> {
-        loop {
-            ready!(self.timer.as_mut().poll(cx));
-            let (period, snapshot) = (period(self.worker), self.worker.live.snapshot());
-            let timeouts = &snapshot.settings().timeouts;
-            self.quiet = if std::mem::take(&mut self.has_moved) { Duration::ZERO } else { self.quiet + period };
-            let is_idle = [&self.up, &self.down]
-                .iter()
-                .all(|flow| flow.stage == Stage::Open && flow.held.is_empty() && flow.pipe.is_none());
-            if self.quiet >= if is_idle { timeouts.tunnel_idle } else { timeouts.stall.min(timeouts.tunnel_idle) } {
-                return Poll::Ready(io::ErrorKind::TimedOut.into());
-            }
-            self.timer.as_mut().reset(tokio::time::Instant::now() + period);
-        }
-    }
-}
-
-fn period(worker: &Worker) -> Duration {
-    let snapshot = worker.live.snapshot();
-    snapshot.settings().timeouts.stall.min(snapshot.settings().timeouts.tunnel_idle) / 8
 }

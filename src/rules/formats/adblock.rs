@@ -168,9 +168,10 @@ fn host_rule<'a>(written: &str, rest: &'a str, subject: Subject) -> Option<Rule<
 fn to_glob(text: &str) -> String {
     let (text, end) = text.strip_suffix('|').map_or((text, "*"), |text| (text, ""));
     let escape = |byte: u8| if byte.is_ascii_graphic() { char::from(byte).to_string() } else { format!("%{byte:02X}") };
-    match text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        true => [text, end].concat(),
-        false => text.bytes().map(escape).collect::<String>() + end,
+    if text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        [text, end].concat()
+    } else {
+        text.bytes().map(escape).collect::<String>() + end
     }
 }
 

@@ -79,13 +79,16 @@ fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
     };
     let port_text = port.map_or(String::new(), |port| format!(":{port}"));
     let is_literal_path = !path.contains(['\\', '*', '+', '?', '(', '[', '{', '|', '^', '$']);
-    let after_host = || match is_literal_path {
-        true => Ok(Pattern::glob(
-            Subject::AfterHost,
-            &format!("{port_text}{path}{}", if path.is_empty() { "/*" } else { "*" }),
-            line,
-        )),
-        false => Pattern::regex(Subject::AfterHost, &format!("^{port_text}(?:{path})"), line),
+    let after_host = || {
+        if is_literal_path {
+            Ok(Pattern::glob(
+                Subject::AfterHost,
+                &format!("{port_text}{path}{}", if path.is_empty() { "/*" } else { "*" }),
+                line,
+            ))
+        } else {
+            Pattern::regex(Subject::AfterHost, &format!("^{port_text}(?:{path})"), line)
+        }
     };
     if name.is_empty() {
         return if path.is_empty() && port.is_none() { Err(Skip::TooBroad) } else { after_host().map(Rule::pattern) };

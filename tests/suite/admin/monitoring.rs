@@ -5,9 +5,9 @@ fn metrics_count_traffic_and_hold_nothing_that_a_client_chose() {
     let sandbox = Sandbox::new("[[list]]\nname = 'a \"quoted\" name'\npath = 'other.txt'", "ads.test\nnot a rule\n");
     sandbox.write("other.txt", "other.test");
     let (proxy, origin) = (sandbox.start(), Origin::hello());
-    ["http://private.ads.test/", "http://other.test/", &origin.url("/private")]
-        .iter()
-        .for_each(|url| drop(proxy.get(url)));
+    for url in ["http://private.ads.test/", "http://other.test/", &origin.url("/private")] {
+        drop(proxy.get(url));
+    }
     for (name, value) in [
         ("requests_total{verdict=\"block\"}", 2),
         ("requests_total{verdict=\"allow\"}", 1),

@@ -59,9 +59,9 @@ fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
     ] {
         Sandbox::new("", content).run("lists").fails_with(&["ads.txt", cause]);
     }
-    ["", "# nothing yet\n\n"]
-        .iter()
-        .for_each(|content| Sandbox::new("", content).assert_verdicts("", &[], &["fine.test"]));
+    for content in ["", "# nothing yet\n\n"] {
+        Sandbox::new("", content).assert_verdicts("", &[], &["fine.test"]);
+    }
 }
 
 #[test]
@@ -82,7 +82,9 @@ fn a_column_with_no_rules_is_an_error() {
 fn own_rules_are_never_taken_for_a_table() {
     let (sandbox, urls) =
         (Sandbox::new("", ""), ["http://a.test/@1.5,2", "http://b.test/@1.5,2", "http://c.test/@1.5,2"]);
-    urls.iter().for_each(|url| drop(sandbox.run(&format!("block {url}")).success()));
+    for url in &urls {
+        drop(sandbox.run(&format!("block {url}")).success());
+    }
     sandbox.assert_verdicts("", &urls, &["http://a.test/@1.5"]);
 }
 
@@ -133,7 +135,9 @@ const CATEGORIES: [(&str, &str); 6] = [
 #[test]
 fn categories_must_be_chosen_and_a_denial_names_its_own() {
     let sandbox = Sandbox::empty();
-    CATEGORIES.iter().for_each(|(name, content)| sandbox.write(name, content));
+    for (name, content) in CATEGORIES {
+        sandbox.write(name, content);
+    }
     std::os::unix::fs::symlink("games", sandbox.path("bl/jeux")).unwrap();
     sandbox.write("bl.tar.gz", categories_archive());
     for source in ["bl", "bl.tar.gz"] {

@@ -143,8 +143,9 @@ fn a_config_that_is_emptied_or_deleted_opens_nothing() {
     let sandbox = Sandbox::empty();
     sandbox.write("config/bloomgate.toml", "default = 'block'");
     let proxy = sandbox.start();
-    proxy.sandbox.write("config/bloomgate.toml", "");
-    proxy.await_message("is empty; send SIGHUP");
+    proxy.sandbox.write("config/bloomgate.toml", "\u{feff}# rendered from a template\r\n\n");
+    proxy.await_message("sets nothing");
+    proxy.reload();
     std::fs::remove_file(proxy.sandbox.path("config/bloomgate.toml")).unwrap();
     proxy.await_message("cannot read the config");
     assert!(proxy.blocks("any.test") && proxy.has_metric("held_back{what=\"config\",list=\"\",cause=\"unreadable\"}"));

@@ -1,5 +1,7 @@
 //! `bloomgate reload`, and what a reload keeps.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crate::support::*;
 
 #[test]
@@ -42,12 +44,17 @@ fn a_reload_keeps_pooled_connections_and_certificates_until_their_settings_chang
     proxy.reload();
     assert_eq!((visit() == first, origin.connections(), site.origin.connections()), (true, 1, 1));
 
-    ["state/ca.pem", "state/ca-key.pem"]
-        .iter()
-        .for_each(|name| std::fs::remove_file(proxy.sandbox.path(name)).unwrap());
+    for name in ["state/ca.pem", "state/ca-key.pem"] {
+        std::fs::remove_file(proxy.sandbox.path(name)).unwrap();
+    }
     proxy.sandbox.run("ca init").success();
     proxy.reload();
-    assert_eq!((visit() == first, site.origin.connections()), (false, 2));
+    assert_eq!((visit() == first, site.origin.connections()), (false, 1));
+
+    proxy.sandbox.write("site.pem", site.certificate.clone() + &Site::new().certificate);
+    proxy.reload();
+    visit();
+    assert_eq!(site.origin.connections(), 2);
 }
 
 #[test]
@@ -66,4 +73,62 @@ fn commands_still_reach_a_proxy_whose_config_is_broken() {
     let shown = run("lists");
     shown.fails_with(&["the config is held back", "line 3"]);
     assert!(shown.out.contains("ads: 1 rule") && proxy.blocks("mine.test"));
+}
+
+#[test]
+fn an_allow_list_that_a_waiting_config_gives_to_others_waits_with_it() {
+    static IS_UP: AtomicBool = AtomicBool::new(false);
+    let feed = Origin::answering(|_| {
+        if IS_UP.load(SeqCst) { ok("bad.test\n") } else { b"HTTP/1.1 404 No\r\nContent-Length: 0\r\n\r\n".into() }
+    });
+    let old = "default = 'block'\n[[list]]\npath = 'ok.txt'\naction = 'allow'\n";
+    let group = "[[group]]\nname = 'pay'\nclients = '10.0.1.0/24'\nlists = ['ok', 'feed']";
+    let new = format!("{old}[[list]]\nname = 'feed'\nurl = '{}'\n{group}", feed.url("/"));
+    let sandbox = Sandbox::empty();
+    sandbox.swap_in("1", &[("bloomgate.toml", old), ("ok.txt", "shop.test")]);
+    let proxy = sandbox.start();
+    let blocks = || ["10.0.1.1", "10.0.2.1"].map(|client| proxy.blocks(&format!("bank.test&client={client}")));
+    proxy.sandbox.swap_in("2", &[("bloomgate.toml", &new), ("ok.txt", "shop.test\nbank.test")]);
+    proxy.await_message("it needs list \"feed\"");
+    proxy.command("reload").fails_with(&["404", "gives it to other clients"]);
+    assert_eq!(blocks(), [true, true]);
+    IS_UP.store(true, SeqCst);
+    proxy.command("reload").success();
+    assert_eq!(blocks(), [false, true]);
+}
+
+#[test]
+fn enforcing_waits_for_a_subscription_that_has_no_copy() {
+    let (closed, _socket) = closed_port();
+    let feed = format!("[[list]]\nname = 'feed'\nurl = 'http://{closed}/'");
+    let (proxy, origin) = (Sandbox::new(&format!("enforce = false\n{feed}"), "").start(), Origin::hello());
+    proxy.sandbox.configure(&feed);
+    proxy.command("reload").fails_with(&["it needs list \"feed\""]);
+    assert_eq!(proxy.status(&origin.url("/")), 200);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_reload_takes_no_rules_from_a_list_that_is_still_being_written() {
+    let proxy = Sandbox::new("", domains(200)).start();
+    let mut file = std::fs::File::create(proxy.sandbox.path("ads.txt")).unwrap();
+    std::io::Write::write_all(&mut file, domains(120).as_bytes()).unwrap();
+    if std::env::var_os("BLOOMGATE_PORTABLE").is_none() {
+        proxy.command("reload").fails_with(&["still being written"]);
+        assert!(proxy.blocks("host199.listed.test"));
+    }
+    drop(file);
+    eventually("the finished list is in force", || !proxy.blocks("host199.listed.test"));
+}
+
+#[test]
+fn a_deleted_state_folder_keeps_own_blocks_and_locks_nobody_out() {
+    let proxy = Sandbox::new("", "").start();
+    proxy.command("block mine.test").success();
+    eventually("the folder is gone", || std::fs::remove_dir_all(proxy.sandbox.path("state")).is_ok());
+    proxy.await_message("its file is gone");
+    proxy.command("recent").success();
+    assert!(proxy.blocks("mine.test"));
+    proxy.command("reload").success();
+    assert!(!proxy.blocks("mine.test"));
 }

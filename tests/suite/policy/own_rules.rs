@@ -155,9 +155,10 @@ fn a_rule_made_from_a_url_matches_that_url() {
         let port = ["", "", ":80", ":443", ":8080"][random.usize(..5)];
         urls.push(format!("http://me:pw@Host{number}.test{port}/{}", resource.trim_end()));
     }
-    for (action, default) in [(bloomgate::config::Action::Allow, "block"), (bloomgate::config::Action::Block, "allow")]
+    for (action, default) in
+        [(bloomgate::internals::config::Action::Allow, "block"), (bloomgate::internals::config::Action::Block, "allow")]
     {
-        let made = |url: &String| bloomgate::lists::own::OwnRule::new(action, url, Default::default());
+        let made = |url: &String| bloomgate::internals::lists::own::OwnRule::new(action, url, Default::default());
         // A proxy never sees a fragment, so a URL that is no more than a host and one is refused.
         let rules: Vec<_> = urls.iter().filter_map(|url| Some((url.as_str(), made(url).ok()?.text))).collect();
         assert!(urls.iter().all(|url| made(url).is_ok() || url.contains('#')));
@@ -171,4 +172,29 @@ fn a_rule_made_from_a_url_matches_that_url() {
             assert!(verdict.starts_with(action.as_str()), "{rule} misses {url}");
         }
     }
+}
+
+#[test]
+fn a_short_rule_takes_nothing_from_a_longer_one() {
+    let proxy = Sandbox::new("", "listed.test").start();
+    for command in ["block lasting.test", "block --for 2h long.test", "allow --for 2h listed.test"] {
+        proxy.command(command).success();
+    }
+    assert_has(&proxy.command("block --for 10m lasting.test").err, &["already there for longer"]);
+    proxy.command("allow --for 10m long.test").success();
+    proxy.command("block --for 10m listed.test").success();
+    let later = jiff::Timestamp::now() + std::time::Duration::from_secs(3600);
+    proxy.sandbox.assert_verdicts("", &["lasting.test", "listed.test"], &["long.test"]);
+    proxy.sandbox.assert_verdicts(&format!("--at {later}"), &["lasting.test", "long.test"], &["listed.test"]);
+}
+
+#[test]
+fn a_block_that_does_not_hold_says_so() {
+    let proxy = school("").start();
+    proxy.command("pause 5m").success();
+    assert_has(&proxy.command("block --group pupils a.test").err, &["blocking is paused for everyone"]);
+    proxy.sandbox.write("bloomgate.toml", proxy.sandbox.read("bloomgate.toml").replace("pupils", "students"));
+    proxy.await_message("some own rules do nothing");
+    proxy.sandbox.write("state/my-block.txt", "{ group = staff } q.test\n");
+    proxy.sandbox.run("validate --strict").fails_with(&["block list \"my-block\" has 1 line that gave no rule"]);
 }

@@ -161,7 +161,7 @@ fn an_upload_goes_on_after_an_early_answer() {
         200
     );
     wire.send("ta");
-    assert_eq!(received.recv_timeout(PATIENCE).unwrap(), "data");
+    assert_eq!(received.recv_timeout(TIMEOUT).unwrap(), "data");
 }
 
 #[test]

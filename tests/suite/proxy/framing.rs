@@ -31,7 +31,6 @@ fn a_doubtful_request_gets_a_4xx_and_nothing_after_it_is_read() {
         line("GET http://1.2.3.256/"),
         line("GET http:///"),
         line(&format!("GET ftp://{address}/")),
-        line(&format!("GET https://{address}/")),
         line(&format!("GET {address}")),
         line("GET /"),
         line("CONNECT localhost"),

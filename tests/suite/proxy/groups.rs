@@ -109,7 +109,7 @@ fn a_tunnel_closes_when_a_lists_hours_begin() {
         Origin::raw(|mut wire| wire.socket().set_read_timeout(None).and_then(|()| wire.rest().map(drop))),
     );
     let mut wire = proxy.tunnel(origin.named());
-    wire.socket().set_read_timeout(Some(PATIENCE * 3)).unwrap();
+    wire.socket().set_read_timeout(Some(TIMEOUT * 3)).unwrap();
     wire.assert_ended();
     assert!(jiff::Timestamp::now().as_second() >= soon / 60 * 60);
     assert_eq!(proxy.connect(origin.named()).1.status(), 403);

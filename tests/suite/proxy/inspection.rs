@@ -145,3 +145,15 @@ fn an_allow_rule_with_a_path_opens_that_path_alone() {
     proxy.reload();
     wire.assert_ended();
 }
+
+#[test]
+fn a_tunnel_that_is_never_used_is_no_finding() {
+    let site = Site::new();
+    let (proxy, _) = inspecting(&site, "");
+    proxy.command("allow localhost/docs").success();
+    proxy.sandbox.configure("default = 'block'\nenforce = false\ninspect.mode = 'listed'");
+    proxy.reload();
+    drop(proxy.tunnel(site.origin.named()));
+    eventually("it has gone", || proxy.metric("connections") == 0.0);
+    assert_eq!(proxy.metric("requests_total{verdict=\"would-block\"}"), 0.0);
+}

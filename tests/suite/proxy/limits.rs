@@ -35,7 +35,9 @@ fn running_out_of_descriptors_is_503_and_passes() {
         .map(|(wire, answer)| (Some(wire).filter(|_| answer.status() == 200), answer))
         .partition(|(wire, _)| wire.is_some());
     assert!(open.len() >= 10 && !refused.is_empty());
-    refused.iter().for_each(|(_, answer)| answer.assert_refusal(503, "connection_limit_reached"));
+    for (_, answer) in &refused {
+        answer.assert_refusal(503, "connection_limit_reached");
+    }
     open.drain(..).for_each(|(wire, _)| wire.unwrap().assert_echoes(&[0; 100_000]));
     eventually("tunnels open again", || proxy.connect(origin.address).1.status() == 200);
 }
@@ -48,7 +50,9 @@ fn with_many_connections_each_still_gets_every_answer() {
     // Each send ends partway through the next request.
     let stream: String = (0..4).map(|n| format!("GET {}{n} HTTP/1.1\r\n\r\n", origin.url("/"))).collect();
     for (n, part) in stream.as_bytes().chunks(stream.len() / 4 + 3).enumerate() {
-        wires.iter_mut().for_each(|wire| assert_eq!(wire.send(part).message().unwrap().text(), format!("/{n}")));
+        for wire in &mut wires {
+            assert_eq!(wire.send(part).message().unwrap().text(), format!("/{n}"));
+        }
     }
 }
 
@@ -92,7 +96,9 @@ fn an_idle_tunnel_holds_two_descriptors() {
     let (proxy, origin) = (Sandbox::new("workers = 1", "").start(), Origin::echo());
     let before = proxy.descriptors();
     let mut held: Vec<_> = (0..50).map(|_| proxy.tunnel(origin.address)).collect();
-    held.iter_mut().for_each(|wire| wire.assert_echoes(&[0; 60_000]));
+    for wire in &mut held {
+        wire.assert_echoes(&[0; 60_000]);
+    }
     // A few spare pipes stay with the worker.
     assert!(proxy.descriptors() <= before + 2 * held.len() + 8);
 }

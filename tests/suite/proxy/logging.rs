@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::support::*;
 
 #[test]
@@ -64,4 +66,47 @@ fn a_trial_runs_log_becomes_an_allow_list_that_lets_the_same_traffic_out() {
         [url, listed.url("/"), format!("http://{}/", listed.named())].map(|url| proxy.status(&url)),
         [200, 403, 403]
     );
+}
+
+#[test]
+fn a_record_has_the_address_the_bytes_and_the_rule_that_allowed() {
+    let sandbox = Sandbox::new("log.access = 'all'\n[[list]]\npath = 'ok.txt'\naction = 'allow'", "");
+    sandbox.write("ok.txt", "=localhost");
+    let (proxy, origin) = (sandbox.start(), Origin::answering(|request| ok(request.body.repeat(2))));
+    for length in [3, 300_000] {
+        let head = format!("PUT http://{}/ HTTP/1.1\r\nContent-Length: {length}\r\n\r\n", origin.named());
+        proxy.wire().send(head).send(vec![0; length]).message().unwrap();
+    }
+    let log = proxy.log(2);
+    for (entry, length) in log.iter().zip([3, 300_000]) {
+        let fields = ["address", "list", "rule", "bytes_up", "bytes_down"].map(|name| &entry[name]);
+        assert_eq!(json!(fields), json!(["127.0.0.1", "ok", "=localhost", length, 2 * length]));
+    }
+    assert_ne!(log[0]["id"], log[1]["id"]);
+    assert_has(&proxy.sandbox.feed("draft-allow-list", log[0].to_string()).err, &["nothing that was"]);
+}
+
+#[test]
+fn a_tunnel_gets_a_second_record_at_its_end() {
+    let (proxy, origin) = (Sandbox::new("log.access = 'all'\nenforce = false", "ads.test").start(), Origin::echo());
+    let (mut wire, hello) = (proxy.tunnel(origin.address), client_hello("ads.test"));
+    wire.assert_echoes(&hello);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    wire.assert_echoes(&[0; 50_000]);
+    drop(wire);
+    let [opened, named, closed] = &proxy.log(3)[..] else { panic!("three records") };
+    assert_eq!(json!([opened["verdict"], named["verdict"], named["status"]]), json!(["allow", "would-block", 200]));
+    let fields = ["event", "verdict", "id", "sni", "address", "bytes_up", "bytes_down"].map(|name| &closed[name]);
+    let bytes = hello.len() + 50_000;
+    assert_eq!(json!(fields), json!(["close", null, opened["id"], "ads.test", "127.0.0.1", bytes, bytes]));
+    assert!(closed["ms"].as_u64().unwrap() >= 300);
+}
+
+#[test]
+fn every_400_is_logged() {
+    let proxy = Sandbox::new("", "").start();
+    for request in ["GET http://a b/ HTTP/1.1\r\n\r\n", "GET / HTTP/1.1\r\n\r\n"] {
+        assert_eq!(proxy.wire().send(request).head().unwrap().status(), 400);
+    }
+    assert!(proxy.log(2).iter().all(|entry| entry["status"] == 400 && entry["error"].is_string()));
 }

@@ -1,11 +1,17 @@
+#[cfg(target_os = "linux")]
+mod fairness;
 mod forwarding;
 mod framing;
 mod groups;
 mod guard;
+mod http2;
 mod inspection;
 mod limits;
 mod logging;
+#[cfg(target_os = "linux")]
+mod memory;
 mod origins;
 mod parent;
+mod semantics;
 mod signals;
 mod tunnels;

@@ -169,5 +169,5 @@ fn a_client_that_leaves_frees_the_origin() {
     let origin = Origin::raw(move |mut wire| report.send(wire.rest().is_ok()).map_err(std::io::Error::other));
     let proxy = Sandbox::new("[timeouts]\nhead = '500ms'", "").start();
     proxy.wire().send(format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/")));
-    assert_eq!(closed.recv_timeout(PATIENCE), Ok(true));
+    assert_eq!(closed.recv_timeout(TIMEOUT), Ok(true));
 }

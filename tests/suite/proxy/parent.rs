@@ -52,3 +52,22 @@ fn two_proxies_that_are_each_others_parent_end_the_loop_at_once() {
     }
     assert_eq!([proxies[0].status("http://fine.test/"), proxies[0].connect("fine.test:443").1.status()], [508, 508]);
 }
+
+#[test]
+fn nothing_goes_direct_once_a_parent_is_set_even_on_a_tunnel_that_was_already_dialled() {
+    let (origin, parent) = (
+        Origin::hello(),
+        Origin::raw(|mut wire| {
+            wire.head()?;
+            wire.send("HTTP/1.1 200 OK\r\n\r\n").head().map(|_| _ = wire.send(ok("by the parent")))
+        }),
+    );
+    let proxy = Sandbox::new("workers = 1", "").start();
+    let [mut served, mut relayed] = [(); 2].map(|()| proxy.tunnel(origin.address));
+    proxy.sandbox.configure(&format!("workers = 1\nupstream.proxy = 'http://{}'", parent.address));
+    proxy.reload();
+    assert_eq!(served.get("/", "").text(), "by the parent");
+    assert_eq!(relayed.send("not http\r\n\r\n").message().unwrap().text(), "by the parent");
+    assert_eq!(proxy.tunnel(origin.address).get("/", "").text(), "by the parent");
+    assert!(origin.requests().is_empty());
+}

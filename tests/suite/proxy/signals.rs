@@ -102,3 +102,15 @@ fn a_drain_ends_at_its_deadline_or_at_a_second_signal_and_what_it_cuts_is_reset(
         wires.iter_mut().zip(heads).for_each(|(wire, head)| assert!(wire.body(head).is_err()));
     }
 }
+
+#[test]
+fn idle_tunnels_and_connections_do_not_hold_up_a_drain() {
+    let (mut proxy, origin) = (Sandbox::new("shutdown.drain = '10m'", "").start(), Origin::echo());
+    let [mut used, _unused] = [(); 2].map(|()| proxy.tunnel(origin.address));
+    used.assert_echoes(b"\0");
+    proxy.signal(Signal::TERM);
+    proxy.await_message("stopping");
+    used.assert_echoes(b"still in use");
+    assert_eq!(proxy.exit_code(), Some(0));
+    assert_eq!(used.rest().unwrap(), b"");
+}

@@ -68,7 +68,7 @@ fn the_name_in_a_client_hello_is_judged_however_it_is_split() {
             let mut wire = proxy.tunnel(origin.address);
             bytes.chunks(100).for_each(|part| _ = wire.send(part));
             wire.half_close();
-            assert_eq!(received.recv_timeout(PATIENCE).unwrap(), if is_allowed { &bytes[..] } else { &[] }, "{name}");
+            assert_eq!(received.recv_timeout(TIMEOUT).unwrap(), if is_allowed { &bytes[..] } else { &[] }, "{name}");
         }
     }
     assert_eq!(proxy.log(2)[0]["url"], format!("x.ads.test:{}", origin.address.port()));
@@ -85,7 +85,7 @@ fn a_first_message_that_stalls_or_is_cut_never_passes() {
                 wire.half_close();
             }
             wire.assert_ended();
-            assert_eq!(received.recv_timeout(PATIENCE).unwrap(), b"");
+            assert_eq!(received.recv_timeout(TIMEOUT).unwrap(), b"");
         }
     }
 }
@@ -127,20 +127,37 @@ fn a_reload_closes_the_tunnels_that_it_denies_and_no_others() {
     spared.assert_echoes(&client_hello("fine.test"));
     proxy.sandbox.write("ads.txt", "=localhost\nlater.test\n");
     proxy.reload();
-    [&mut by_target, &mut by_name, &mut silent].into_iter().for_each(|wire| wire.assert_ended());
+    for wire in [&mut by_target, &mut by_name, &mut silent] {
+        wire.assert_ended();
+    }
     spared.assert_echoes(b"still here");
 }
 
 #[test]
-fn a_new_path_rule_reopens_the_tunnels_that_would_carry_requests_past_it() {
+fn every_plain_request_in_a_tunnel_is_judged_by_the_rules_of_its_moment() {
     let (proxy, origin) = (proxy(), Origin::hello());
-    let [mut affected, mut spared] = [(); 2].map(|()| proxy.tunnel(origin.address));
-    affected.send("X1 / HTTP/1.1\r\nHost: later.test\r\n\r\n").message().unwrap();
-    spared.send("GET /bad HTTP/1.1\r\nHost: fine.test\r\n\r\n").message().unwrap();
+    let mut wire = proxy.tunnel(origin.address);
+    let mut ask =
+        |host: &str| wire.send(format!("GET /bad HTTP/1.1\r\nHost: {host}\r\n\r\n")).message().unwrap().status();
+    assert_eq!(["later.test:81", "ads.test", "Fine.Test."].map(&mut ask), [200, 403, 200]);
     proxy.sandbox.write("ads.txt", "later.test/bad");
     proxy.reload();
+    assert_eq!(["later.test", "ads.test"].map(&mut ask), [403, 200]);
+    let hosts: Vec<_> = origin.requests().iter().map(|request| request.header("host").unwrap().to_owned()).collect();
+    assert_eq!(hosts, ["later.test:81", &format!("fine.test:{}", origin.address.port()), "ads.test"]);
+    assert_eq!(origin.connections(), 1);
+}
+
+#[test]
+fn a_new_path_rule_reopens_the_tunnels_that_would_carry_requests_past_it() {
+    let (proxy, origin) = (Sandbox::new("", "ads.test").start(), Origin::echo());
+    let [mut affected, mut spared] = [origin.named(), origin.address.to_string()].map(|name| proxy.tunnel(name));
+    affected.assert_echoes(b"PRI * HTTP/2.0\r\n");
+    spared.assert_echoes(b"PRI * HTTP/2.0\r\n");
+    proxy.sandbox.write("ads.txt", "=localhost/bad");
+    proxy.reload();
     affected.assert_ended();
-    assert_eq!(spared.get("/", "").status(), 200);
+    spared.assert_echoes(b"more");
 }
 
 #[test]

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use bloomgate::canonical::{Host, Invalid, Target, canonical_resource};
-use bloomgate::rules::{Options, Parser};
+use bloomgate::internals::canonical::{Host, Invalid, Target, canonical_resource};
+use bloomgate::internals::rules::{Options, Parser};
 use serde_json::Value;
 
 use crate::support::*;
@@ -34,7 +34,9 @@ struct Differences {
 
 impl Differences {
     fn note(&mut self, what: String, reasons: &[(&'static str, bool)]) {
-        reasons.iter().for_each(|(reason, _)| _ = self.explained.entry(reason).or_default());
+        for (reason, _) in reasons {
+            _ = self.explained.entry(reason).or_default()
+        }
         match reasons.iter().find(|(_, applies)| *applies) {
             Some((reason, _)) => *self.explained.entry(reason).or_default() += 1,
             None => self.unexplained.push(what),

@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::FileExt;
 
-use bloomgate::canonical::{Host, Target, canonical_resource};
-use bloomgate::filter::Kind;
-use bloomgate::index::{Builder, Index, Search, Segment, Wait};
-use bloomgate::rules::{Format, Options, Parser};
+use bloomgate::internals::canonical::{Host, Target, canonical_resource};
+use bloomgate::internals::filter::Kind;
+use bloomgate::internals::index::{Builder, Index, Search, Segment, Wait};
+use bloomgate::internals::rules::{Format, Options, Parser};
 use fastrand::Rng;
 
 const SEEDS: &str = concat!(include_str!("../../cases/matching.toml"), include_str!("../../cases/formats.toml"));

@@ -63,7 +63,7 @@ proptest! {
         // A poor filter, so that false positives are common.
         let mut settings = format!("default = '{}'\n[filter]\nfalse_positive_rate = 0.1\n", if blocks_by_default { "block" } else { "allow" });
         let actions = ["force-block", "allow", "block"];
-        actions.iter().for_each(|action| settings += &format!("[[list]]\npath = '{action}.txt'\naction = '{action}'\n"));
+        for action in actions { settings += &format!("[[list]]\npath = '{action}.txt'\naction = '{action}'\n"); }
         let sandbox = Sandbox::new(&settings, "");
         for (action, rules) in actions.iter().zip(&lists) {
             sandbox.write(&format!("{action}.txt"), rules.iter().map(|(rule, is_exact)| format!("{}{}\n", if *is_exact { "=" } else { "" }, rule.text())).collect::<String>());

@@ -1,3 +1,4 @@
+pub mod http2;
 mod origin;
 mod running;
 mod sandbox;
@@ -13,20 +14,22 @@ pub use tls::{Site, client_hello, secure};
 pub use wire::{Message, Wire};
 
 /// Far longer than anything should take, so that only a hang reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(started.elapsed() < TIMEOUT, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 #[track_caller]
 pub fn assert_has(text: &str, wanted: &[&str]) {
-    wanted.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+    for part in wanted {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
 }
 
 pub fn domains(count: usize) -> String {

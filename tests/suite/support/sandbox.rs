@@ -19,7 +19,7 @@ pub struct Output {
 impl Sandbox {
     pub fn empty() -> Self {
         // Tests run side by side, and some hold hundreds of sockets.
-        bloomgate::os::files::raise_descriptor_limit();
+        bloomgate::internals::os::files::raise_descriptor_limit();
         Self { folder: tempfile::tempdir().unwrap() }
     }
 

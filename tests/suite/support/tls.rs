@@ -2,10 +2,10 @@ use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
-use bloomgate::os::trust::{client_trusting, cryptography};
+use bloomgate::internals::os::trust::{client_trusting, cryptography};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
 use super::{Origin, Wire, ok};
 
@@ -18,19 +18,8 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
-        let made = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()]).unwrap();
-        let config = ServerConfig::builder_with_provider(cryptography())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth();
-        let config = Arc::new(
-            config
-                .with_single_cert(
-                    vec![made.cert.der().clone()],
-                    PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into()),
-                )
-                .unwrap(),
-        );
+        let (config, certificate) = self_signed();
+        let config = Arc::new(config);
         let targets = Arc::new(Mutex::new(Vec::new()));
         let seen = targets.clone();
         let origin = Origin::raw(move |wire| {
@@ -50,14 +39,26 @@ impl Site {
                 wire.send(ok(request.body));
             }
         });
-        Self { origin, certificate: made.cert.pem(), targets }
+        Self { origin, certificate, targets }
     }
 }
 
-fn connection(name: &str, trusted: &str) -> ClientConnection {
+/// For `localhost`, with its certificate.
+pub(super) fn self_signed() -> (ServerConfig, String) {
+    let made = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()]).unwrap();
+    let builder = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions().unwrap();
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    (builder.with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key).unwrap(), made.cert.pem())
+}
+
+pub(super) fn client_config(trusted: &str) -> ClientConfig {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(trusted.as_bytes()).flatten());
-    ClientConnection::new(client_trusting(roots).unwrap().into(), name.to_owned().try_into().unwrap()).unwrap()
+    client_trusting(roots).unwrap()
+}
+
+fn connection(name: &str, trusted: &str) -> ClientConnection {
+    ClientConnection::new(client_config(trusted).into(), name.to_owned().try_into().unwrap()).unwrap()
 }
 
 pub fn client_hello(name: &str) -> Vec<u8> {

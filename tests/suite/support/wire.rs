@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub struct Wire<S = TcpStream>(pub BufReader<S>);
 
@@ -60,8 +60,8 @@ impl Wire {
 
     pub fn on(socket: TcpStream) -> Self {
         let _ = socket
-            .set_read_timeout(Some(PATIENCE))
-            .and(socket.set_write_timeout(Some(PATIENCE)))
+            .set_read_timeout(Some(TIMEOUT))
+            .and(socket.set_write_timeout(Some(TIMEOUT)))
             .and(socket.set_nodelay(true));
         Self(BufReader::new(socket))
     }

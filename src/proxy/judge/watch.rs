@@ -1,0 +1,166 @@
+//! Judges a tunnel or a long transfer again whenever the rules change.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use hyper::Method;
+
+use super::transaction::Transaction;
+use crate::canonical::Target;
+use crate::observe::{Closing, Traffic};
+use crate::policy::{
+    self, Client, Denial, Policy, RequestContext, SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy, TunnelState,
+};
+use crate::proxy::error::{Failure, Refusal};
+use crate::proxy::worker::Worker;
+
+/// What something was let through as.
+#[derive(Clone)]
+pub struct PolicyWatch {
+    pub worker: &'static Worker,
+    pub client: Client,
+    /// The one that was dialled, then any other name that the client gave.
+    pub names: Vec<Target<'static>>,
+    pub address: Option<IpAddr>,
+    pub address_denial: Option<Box<Denial>>,
+    pub sni: Option<Rc<str>>,
+    pub protocol: SniffedProtocol,
+    pub state: TunnelState,
+    /// For each name, whether it has been logged as one that enforcing would block.
+    pub is_reported: [bool; Tunnel::MAX_NAMES],
+    method: Method,
+    id: u64,
+    started: Instant,
+    group: Option<Arc<str>>,
+    /// The rules that it was last judged by.
+    rules_generation: u64,
+}
+
+impl PolicyWatch {
+    pub fn of_tunnel(transaction: &Transaction, destination: Target<'static>) -> Self {
+        Self { protocol: SniffedProtocol::Unknown, ..Self::of_request(transaction, Method::CONNECT, vec![destination]) }
+    }
+
+    /// For a request that has passed, and is still under way.
+    pub fn of_request(transaction: &Transaction, method: Method, names: Vec<Target<'static>>) -> Self {
+        Self {
+            worker: transaction.worker,
+            client: transaction.client.clone(),
+            names,
+            address: transaction.address,
+            address_denial: None,
+            sni: transaction.sni.clone(),
+            protocol: SniffedProtocol::Other,
+            state: TunnelState { action: TunnelAction::Relay, is_denied: false },
+            is_reported: [transaction.waived.is_some(); Tunnel::MAX_NAMES],
+            method,
+            id: transaction.id,
+            started: transaction.started,
+            group: transaction.group.clone(),
+            rules_generation: transaction.rules_generation,
+        }
+    }
+
+    /// For a later verdict or record on the same tunnel.
+    pub fn transaction(&self) -> Transaction {
+        let mut transaction = Transaction::new(self.worker, self.client.clone());
+        transaction.id = self.id;
+        transaction.address = self.address;
+        transaction.sni = self.sni.clone();
+        transaction.group = self.group.clone();
+        transaction
+    }
+
+    /// `current` is how it has been handled so far, if it is open.
+    pub async fn decide(
+        &mut self,
+        transaction: &mut Transaction,
+        current: Option<TunnelState>,
+    ) -> Result<TunnelPolicy, Failure> {
+        let (names, address_denial) = (self.names.clone(), self.address_denial.clone());
+        let (address, protocol) = (self.address, self.protocol);
+        let question = move |policy: &Policy, context: &mut RequestContext, _: &Target| {
+            let tunnel =
+                Tunnel { names: &names, address, address_denial: address_denial.as_deref(), protocol, current };
+            match policy.decide_tunnel(context, &tunnel) {
+                // It has come under a list that has no copy. The client's next try is told so.
+                Err(policy::Error::NoCopy(_)) if current.is_some() => {
+                    Ok(TunnelPolicy { action: TunnelAction::Reopen, verdicts: Default::default() })
+                }
+                outcome => outcome,
+            }
+        };
+        let policy = transaction.ask(&self.names[0], question).await?;
+        self.group = transaction.group.clone();
+        Ok(policy)
+    }
+
+    /// Takes on a policy that lets it go on. Each name that enforcing would have stopped is logged, once.
+    pub fn adopt(&mut self, transaction: &mut Transaction, policy: &TunnelPolicy) {
+        self.state = policy.state();
+        for (name, target) in self.names.iter().enumerate().take(policy.verdicts.len()) {
+            if let Some(denial) = policy.would_block(name).filter(|_| !self.is_reported[name]) {
+                self.is_reported[name] = true;
+                transaction.waived = Some(denial.clone());
+                transaction.record(self.method.as_str(), Some(target), 200, None);
+                transaction.waived = None;
+            }
+        }
+    }
+
+    /// Ends when a change of rules denies it, or means that it must be opened afresh.
+    pub async fn until_denied(&mut self) {
+        loop {
+            self.worker.rules_changed_since(self.rules_generation).await;
+            let generation = self.worker.rules_generation();
+            if !Box::pin(self.is_allowed()).await {
+                return;
+            }
+            // Only now, so that a change is not lost if this is dropped while it judges.
+            self.rules_generation = generation;
+        }
+    }
+
+    async fn is_allowed(&mut self) -> bool {
+        let mut transaction = self.transaction();
+        let snapshot = transaction.snapshot();
+        let has_lost_account = match &self.client.user {
+            Some(user) => !snapshot.users.contains(user),
+            None => snapshot.settings().auth.required,
+        };
+        if has_lost_account {
+            transaction.record(self.method.as_str(), self.names.first(), 0, Some(&Failure::unauthenticated().into()));
+            return false;
+        }
+        // A failure decides nothing: its repair is another change.
+        let Ok(policy) = self.decide(&mut transaction, Some(self.state)).await else { return true };
+        match (policy.action, policy.denial()) {
+            (TunnelAction::Relay | TunnelAction::Inspect, _) => {
+                self.adopt(&mut transaction, &policy);
+                true
+            }
+            (TunnelAction::Reject, Some((name, denial))) => {
+                let refusal = Refusal::Denied(denial.clone());
+                transaction.record(self.method.as_str(), Some(&self.names[name]), 0, Some(&refusal));
+                false
+            }
+            _ => false,
+        }
+    }
+
+    pub fn record_close(&self, traffic: Traffic) {
+        self.worker.recorder.record_close(&Closing {
+            id: self.id,
+            client: &self.client,
+            group: self.group.as_deref(),
+            method: self.method.as_str(),
+            target: &self.names[0],
+            address: self.address,
+            sni: self.sni.as_deref(),
+            started: self.started,
+            traffic,
+        });
+    }
+}

@@ -1,0 +1,11 @@
+//! A worker is a thread with its own event loop. A client's connection stays on one, so its state needs no locks.
+
+mod activity;
+mod downstream;
+mod shared;
+mod state;
+
+pub use activity::{Activity, InFlightGuard, Peer, Phase};
+pub use downstream::Downstream;
+pub use shared::{Order, Shared};
+pub use state::Worker;
