@@ -3,9 +3,9 @@
 
 use std::os::fd::AsFd;
 
-/// How much could be written now without waiting. Zero where the system does not say.
+/// How much could be written now without waiting. `None` where the system does not say.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub fn send_room(socket: impl AsFd) -> usize {
+pub fn send_room(socket: impl AsFd) -> Option<usize> {
     #[cfg(target_os = "linux")]
     if super::use_linux_calls() {
         use std::os::fd::AsRawFd;
@@ -17,8 +17,8 @@ pub fn send_room(socket: impl AsFd) -> usize {
             let [capacity, queued] =
                 [libc::SK_MEMINFO_SNDBUF, libc::SK_MEMINFO_WMEM_QUEUED].map(|at| counters[at as usize]);
             // The rest goes on the kernel's own bookkeeping.
-            return capacity.saturating_sub(queued) as usize / 4 * 3;
+            return Some(capacity.saturating_sub(queued) as usize / 4 * 3);
         }
     }
-    0
+    None
 }

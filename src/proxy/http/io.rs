@@ -74,7 +74,8 @@ impl AsyncRead for ClientIo {
         }
         let activity = &downstream.activity;
         let taken = ready!(this.unread.poll_read(&mut this.stream, cx, buffer, activity.read_room.get()))?;
-        activity.read_room.set(0);
+        // hyper reads on before the origin has taken this, so the next read is small unless told otherwise.
+        activity.read_room.set(activity.read_room.get().and(Some(0)));
         activity.has_read_ahead.set(!this.unread.0.is_empty());
         downstream.count_received(taken);
         // Part of a head is no progress, so a client cannot dribble one for ever.

@@ -38,8 +38,8 @@ pub fn respond(
     session.expects_body.set(has_body);
     async move {
         let mut transaction = session.transaction();
-        let (method, uri, version) = (request.method().clone(), request.uri().clone(), request.version());
-        let host = if uri.authority().is_none() { request.headers().get(header::HOST).cloned() } else { None };
+        let (method, version) = (request.method().clone(), request.version());
+        let (uri, host) = uri_and_host(&request, has_body);
         let survey = Survey::of(request.headers());
         let target = match check_framing(&request, survey, head.has_length) {
             Ok(()) => target_of(session.tunnel.as_deref(), &method, &uri, host.as_ref()),
@@ -92,6 +92,18 @@ pub fn respond(
         };
         Ok(response.map(|content| ResponseBody { content, _in_flight: in_flight }))
     }
+}
+
+/// The Host header is wanted only if the URL names no host.
+#[inline]
+fn uri_and_host(request: &Request<Incoming>, has_body: bool) -> (Uri, Option<HeaderValue>) {
+    let uri = request.uri();
+    let host = if uri.authority().is_none() { request.headers().get(header::HOST) } else { None };
+    // A clone would keep hyper's first buffer alive for as long as an upload lasts.
+    if has_body && let Ok(copy) = uri.to_string().try_into() {
+        return (copy, host.and_then(|host| HeaderValue::from_bytes(host.as_bytes()).ok()));
+    }
+    (uri.clone(), host.cloned())
 }
 
 fn auto_config_for(session: &Session, uri: &Uri, host: Option<&HeaderValue>) -> Option<Response<Bytes>> {

@@ -17,8 +17,8 @@ pub const MAX_WINDOW_BYTES: usize = 255 << 10;
 #[derive(Default)]
 pub struct Backpressure {
     queued: Cell<usize>,
-    /// The socket's room after the last write, if that was a large one.
-    window: Cell<usize>,
+    /// The socket's room after the last write, once a body has proved to be large.
+    window: Cell<Option<usize>>,
     is_blocked: Cell<bool>,
     is_body_waiting: Cell<bool>,
 }
@@ -32,14 +32,15 @@ impl Backpressure {
 
     /// How much may be read from the sender, with no risk of having to hold it.
     #[inline]
-    pub fn room(&self) -> usize {
-        self.window.get().saturating_sub(self.queued.get())
+    pub fn room(&self) -> Option<usize> {
+        self.window.get().map(|window| window.saturating_sub(self.queued.get()))
     }
 
     /// Ready when the body may yield another piece.
     #[inline]
     pub fn poll_ready(&self) -> Poll<()> {
-        let is_full = self.is_blocked.get() || self.queued.get() >= self.window.get().max(MIN_WINDOW_BYTES);
+        let is_full =
+            self.is_blocked.get() || self.queued.get() >= self.window.get().unwrap_or(0).max(MIN_WINDOW_BYTES);
         self.is_body_waiting.set(is_full);
         if is_full { Poll::Pending } else { Poll::Ready(()) }
     }
@@ -53,7 +54,7 @@ impl Backpressure {
     pub fn note_write(&self, is_blocked: bool) {
         self.is_blocked.set(is_blocked);
         if is_blocked {
-            self.window.set(0);
+            self.window.set(self.window.get().and(Some(0)));
         }
     }
 
@@ -64,10 +65,10 @@ impl Backpressure {
         if is_blocked {
             return;
         }
-        match (self.queued.take(), stream) {
-            (0, _) => {}
-            (MIN_WINDOW_BYTES.., Stream::Plain(socket)) => self.window.set(send_room(socket).min(MAX_WINDOW_BYTES)),
-            _ => self.window.set(0),
+        let queued = self.queued.take();
+        let is_large = queued >= MIN_WINDOW_BYTES || (queued > 0 && self.window.get().is_some());
+        if is_large && stream.is_plain() {
+            self.window.set(send_room(stream.socket()).map(|room| room.min(MAX_WINDOW_BYTES)));
         }
         if self.is_body_waiting.take() {
             cx.waker().wake_by_ref();

@@ -11,28 +11,33 @@ use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use super::stream::Stream;
 
 /// Just short of a power of two, which holds hyper's buffer at that size.
-const MAX_PIECE_BYTES: usize = (32 << 10) - 1;
+pub const MAX_PIECE_BYTES: usize = (16 << 10) - 1;
+const MIN_PIECE_BYTES: usize = 4 << 10;
 
 /// Bytes that have been taken from a stream, and are to be read before any more of it.
 #[derive(Default)]
 pub struct ReadAhead(pub Bytes);
 
 impl ReadAhead {
-    /// Reads a piece into `buffer`, taking at most `room` from the stream if that is more than a piece.
-    /// Returns how much it took.
+    /// Reads a piece into `buffer`, and returns how much it took from the stream.
+    /// `room` is how much the receiver could take now, if that is known.
     #[inline]
     pub fn poll_read(
         &mut self,
         stream: &mut Stream,
         cx: &mut Context,
         buffer: &mut ReadBuf,
-        room: usize,
+        room: Option<usize>,
     ) -> Poll<io::Result<usize>> {
         let mut taken = 0;
         if self.0.is_empty() {
-            if room < 2 * MAX_PIECE_BYTES || !stream.is_plain() {
+            let room = room.unwrap_or(MAX_PIECE_BYTES);
+            if room <= MAX_PIECE_BYTES || !stream.is_plain() {
                 let before = buffer.filled().len();
-                ready!(Pin::new(&mut stream.take(MAX_PIECE_BYTES as u64)).poll_read(cx, buffer))?;
+                ready!(
+                    Pin::new(&mut stream.take(room.clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES) as u64))
+                        .poll_read(cx, buffer)
+                )?;
                 return Poll::Ready(Ok(buffer.filled().len() - before));
             }
             ready!(stream.socket().poll_read_ready(cx))?;

@@ -20,7 +20,7 @@ use crate::canonical::Host;
 use crate::proxy::error::{Failure, FailureKind};
 use crate::proxy::judge::Transaction;
 use crate::proxy::limits::http2::{CONNECTION_WINDOW_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES};
-use crate::proxy::net::{Stream, is_silent};
+use crate::proxy::net::{MAX_PIECE_BYTES, Stream, is_silent};
 
 /// After this, the name is resolved afresh.
 const MAX_LIFE: Duration = Duration::from_secs(600);
@@ -193,11 +193,11 @@ impl UpstreamConnection {
     }
 
     /// The same, taking up to `room` bytes from the origin at once.
-    pub(super) fn drive_reading(&mut self, cx: &mut Context, room: usize) {
+    pub(super) fn drive_reading(&mut self, cx: &mut Context, room: Option<usize>) {
         if let Protocol::Http1(http1) = &mut self.protocol {
-            http1.control.read_room.set(room);
+            http1.control.read_room.set(room.max(Some(MAX_PIECE_BYTES)));
             http1.drive(cx);
-            http1.control.read_room.set(0);
+            http1.control.read_room.set(None);
         }
     }
 

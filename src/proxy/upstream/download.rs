@@ -56,7 +56,7 @@ impl Download {
 
 impl Streaming {
     /// `room` is how much the client could take now.
-    pub fn poll_frame(&mut self, cx: &mut Context, room: usize) -> Polled {
+    pub fn poll_frame(&mut self, cx: &mut Context, room: Option<usize>) -> Polled {
         let polled = match (self.first.take(), &mut self.connection) {
             (Some(first), _) => Poll::Ready(Some(first)),
             (None, None) => Pin::new(&mut self.body).poll_frame(cx),

@@ -27,7 +27,7 @@ pub struct UpstreamIo {
 pub struct IoControl {
     pub backpressure: Backpressure,
     /// How much of the response the client could take now.
-    pub read_room: Cell<usize>,
+    pub read_room: Cell<Option<usize>>,
     pub replay: Cell<Replay>,
     /// What has been written since `replay` became [`Replay::Recording`].
     pub written: RefCell<Vec<u8>>,

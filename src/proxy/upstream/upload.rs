@@ -22,7 +22,7 @@ use crate::proxy::worker::Activity;
 const CONTINUE_TIMEOUT: Duration = Duration::from_millis(500);
 /// So much is kept for an HTTP/2 origin, which may turn a request away after its body has begun.
 const MAX_REPLAY_BYTES: usize = 32 << 10;
-const MAX_GATHERED_PIECES: usize = 12;
+const MAX_GATHERED_PIECES: usize = 18;
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -201,7 +201,7 @@ impl Attempt {
         if self.gathered.is_empty() {
             ready!(origin.poll_ready());
         }
-        while self.gathered.len() < MAX_GATHERED_PIECES && (self.gathered.is_empty() || origin.room() > 0) {
+        while self.gathered.len() < MAX_GATHERED_PIECES && (self.gathered.is_empty() || origin.room() > Some(0)) {
             match self.progress.poll_frame(cx) {
                 Poll::Ready(Some(frame)) => self.gathered.push_back(frame),
                 Poll::Ready(None) if self.gathered.is_empty() => return Poll::Ready(None),
@@ -227,6 +227,7 @@ impl Drop for Attempt {
         let progress = &self.progress;
         if self.number == progress.attempts.get() {
             progress.is_being_sent.set(false);
+            progress.activity.read_room.set(None);
             // Dropping the body tells hyper that the rest is not wanted.
             if progress.taken.borrow().is_none() {
                 progress.body.take();

@@ -46,7 +46,7 @@ pub struct Activity {
     /// On what is written to the client.
     pub backpressure: Backpressure,
     /// How much of the request's body the origin could take now.
-    pub read_room: Cell<usize>,
+    pub read_room: Cell<Option<usize>>,
     /// More of that body has been read, and is about to be passed on.
     pub has_read_ahead: Cell<bool>,
     pub bytes_up: Cell<u64>,
@@ -82,7 +82,7 @@ impl Activity {
             peer,
             phase: Cell::default(),
             backpressure: Backpressure::default(),
-            read_room: Cell::new(0),
+            read_room: Cell::new(None),
             has_read_ahead: Cell::new(false),
             bytes_up: Cell::new(0),
             bytes_down: Cell::new(0),

@@ -41,6 +41,8 @@ fn assert_each_holds(kilobytes: usize, stall: impl Fn(&Running) -> Wire) {
     let wires: Vec<_> = (0..CLIENTS).map(|_| stall(&proxy)).collect();
     await_standstill(&proxy);
     assert_eq!(proxy.metric("connections"), CLIENTS as f64);
+    // What has been freed is handed back every three seconds.
+    std::thread::sleep(Duration::from_secs(4));
     let each = proxy.heap_kilobytes().saturating_sub(before) / CLIENTS;
     assert!(each <= kilobytes, "{each} KB");
     wires.iter().for_each(Wire::reset_on_close);
