@@ -16,15 +16,14 @@ pub fn spawn(worker: &'static Worker, socket: TcpStream, peer: Peer, permit: Con
     let place = scopeguard::guard(permit, |_| {
         worker.recorder.connections.fetch_sub(1, Relaxed);
     });
-    let downstream = Downstream::new(worker, peer);
-    downstream.clone().spawn_supervised(Box::pin(async move {
+    Downstream::new(worker, peer).spawn_supervised(|downstream| async move {
         let _place = place;
         serve(&downstream, socket).await;
-    }));
+    });
 }
 
 async fn serve(downstream: &Downstream, socket: TcpStream) {
-    let handoff = Box::pin(http::serve(Session::new(downstream.clone()), Stream::Plain(socket), Bytes::new())).await;
+    let handoff = http::serve(Session::new(downstream.clone()), Stream::Plain(socket), Bytes::new()).await;
     match handoff {
         Some(Handoff::Connect(inbound)) => tunnel::run(downstream, inbound, HttpConnect(downstream.peer())).await,
         Some(Handoff::Upgraded(upgraded)) => tunnel::run_upgraded(downstream, upgraded).await,

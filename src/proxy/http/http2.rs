@@ -29,10 +29,11 @@ struct StreamExecutor(Rc<Cell<Option<NewStream>>>);
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, work: F) {
         let Some(stream) = self.0.take() else { return drop(tokio::task::spawn_local(work)) };
-        stream.downstream.clone().spawn_supervised(Box::pin(async move {
+        let work = Box::pin(work);
+        stream.downstream.clone().spawn_supervised(|_| async move {
             work.await;
             drop(stream);
-        }));
+        });
     }
 }
 

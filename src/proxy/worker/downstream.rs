@@ -1,5 +1,5 @@
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
@@ -37,16 +37,21 @@ impl Downstream {
     }
 
     /// Runs `work` as a task under the worker's eye, which times it, wakes it when rules change, and may drop it.
-    pub fn spawn_supervised(self, mut work: Pin<Box<impl Future<Output = ()> + 'static>>) {
+    /// It comes as a closure, since a future that is passed in would be stored twice.
+    pub fn spawn_supervised<F: Future<Output = ()> + 'static>(self, work: impl FnOnce(Self) -> F + 'static) {
         let key = self.worker.activities.borrow_mut().insert(self.activity.clone());
         self.worker.note_growth();
         let this = scopeguard::guard(self, move |this| {
             this.activity.signals.abort.set(true);
             this.worker.activities.borrow_mut().remove(key);
         });
-        tokio::task::spawn_local(poll_fn(move |cx| {
-            this.activity.waker.get_or_init(|| cx.waker().clone());
-            if this.activity.signals.abort.get() { Poll::Ready(()) } else { work.as_mut().poll(cx) }
-        }));
+        tokio::task::spawn_local(async move {
+            let mut work = pin!(work(this.clone()));
+            poll_fn(|cx| {
+                this.activity.waker.get_or_init(|| cx.waker().clone());
+                if this.activity.signals.abort.get() { Poll::Ready(()) } else { work.as_mut().poll(cx) }
+            })
+            .await;
+        });
     }
 }
