@@ -48,5 +48,7 @@ class Inspection(Case):
         self.configure("www.site.test/no\n", f"{INSPECT}ca_cert = 'corp.pem'\nca_key = 'corp.key'")
         self.launch()
         for options in ([], ["--tls-max", "1.2", "--curves", "X25519:P-256"]):
-            statuses = [self.curl(*options, f"https://www.site.test/{path}", trusted=certificate)[-3:] for path in ("a", "no")]
+            statuses = [
+                self.curl(*options, f"https://www.site.test/{path}", trusted=certificate)[-3:] for path in ("a", "no")
+            ]
             self.assertEqual(statuses, ["200", "403"], options)

@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+mod layers;
 mod lists;
 mod policy;
 mod proxy;

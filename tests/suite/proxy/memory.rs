@@ -62,7 +62,9 @@ fn a_stalled_upload_holds_64_kb() {
         std::thread::sleep(TIMEOUT);
         Ok(())
     });
-    assert_each_holds(64, |proxy| {
+    // Only Linux says how much room the origin has. Without that, one more piece is read.
+    let kilobytes = if std::env::var_os("BLOOMGATE_PORTABLE").is_some() { 64 + 16 } else { 64 };
+    assert_each_holds(kilobytes, |proxy| {
         let mut wire = proxy.wire();
         wire.socket().set_write_timeout(Some(Duration::from_millis(10))).unwrap();
         wire.send(format!("PUT {} HTTP/1.1\r\nContent-Length: 99000000\r\n\r\n", origin.url("/")))
