@@ -37,7 +37,7 @@ fn blocked(policy: &Policy, urls: &[&str]) -> usize {
 fn beside_the_crate(title: &str, policy: &Policy, rules: Vec<String>, urls: &[&str]) {
     let mut set = adblock::lists::FilterSet::new(false);
     for list in rules {
-        _ = set.add_filter_list(list, Default::default())
+        set.add_filter_list(list, Default::default());
     }
     let engine = adblock::Engine::new_with_filter_set(set);
     let is_blocked = |url: &&&str| {

@@ -22,7 +22,7 @@ from typing import Any
 
 PROXY_PORT, ADMIN_PORT, ORIGIN_PORT = 3128, 3129, 8080
 # The origin on this port wants an empty PROXY header first, so that a tunnel's bytes do not look like HTTP.
-OPAQUE_PORT, OPAQUE = 8082, b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
+OPAQUE_PORT, OPAQUE = 8079, b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
 PROXY_CPU, LOAD_CPU = "0", "1"
 BULK_BYTES = 256 << 20
 BLOOMGATE = Path(os.environ.get("BLOOMGATE", "target/release/bloomgate")).absolute()
@@ -52,6 +52,7 @@ def seal() -> Path:
     answers = "--address=/#/127.0.0.1 --local=/#/ --server=/silent.test/127.0.0.1#5353"
     answers += " --local=/absent.test/absent.test.corp.test/"
     resolver = "dnsmasq -k -C /dev/null -z -a 127.0.0.1 --no-resolv --no-hosts --pid-file= --local-ttl=3600"
+    answers += " --dns-forward-max=5000"
     spawn(f"{resolver} {answers}".split(), LOAD_CPU)
     _start_origin(work)
     return work

@@ -119,7 +119,7 @@ class Dashboard(Case):
         self.photograph(browser, "doubtful-rule")
         self.assertEqual(self.own_rules(browser)["allow"], [])
         browser.click("Add anyway")
-        browser.await_text('It matches co.uk and all its subdomains.\nBut for group "exam", it does not hold')
+        browser.await_text('It matches co.uk and all its subdomains.\nBut group "exam" blocks by default')
         self.assertEqual(self.own_rules(browser)["allow"], ["co.uk"])
 
     def test_undo_gives_a_rule_back_its_group_and_its_expiry(self) -> None:

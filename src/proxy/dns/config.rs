@@ -1,17 +1,18 @@
 //! The machine's resolver settings, read again whenever their files change.
 
 use std::collections::HashSet;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::proxy::error::is_shortage;
 
 const FILES: [&str; 3] = ["/etc/nsswitch.conf", "/etc/resolv.conf", "/etc/hosts"];
 /// The C library reads these too.
 const VARIABLES: [&str; 3] = ["RES_OPTIONS", "LOCALDOMAIN", "HOSTALIASES"];
-const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// A longer file is a blocklist, and is left to the system.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const DNS_PORT: u16 = 53;
@@ -35,30 +36,30 @@ pub struct DnsSettings {
 type Stamps = [Option<(u64, u64, i64, i64)>; FILES.len()];
 
 #[derive(Default)]
-pub struct ConfigWatcher(Mutex<Option<(Instant, Stamps, Arc<ResolverConfig>)>>);
+pub struct ConfigWatcher(Mutex<Option<(Stamps, Arc<ResolverConfig>)>>);
 
 impl ConfigWatcher {
     pub fn current(&self) -> Arc<ResolverConfig> {
-        let mut known = self.0.lock();
-        if let Some((checked, stamps, config)) = &mut *known {
-            if checked.elapsed() < CHECK_INTERVAL {
-                return config.clone();
-            }
-            *checked = Instant::now();
-            if *stamps == read_stamps() {
-                return config.clone();
-            }
-        }
         let stamps = read_stamps();
-        let [Some(sources), Some(resolv), Some(hosts)] = FILES.map(read) else {
-            *known = None;
-            return Arc::default();
+        let mut known = self.0.lock();
+        if let Some((_, config)) = known.as_ref().filter(|(known, _)| *known == stamps) {
+            return config.clone();
+        }
+        let config = match FILES.map(read) {
+            [Ok(sources), Ok(resolv), Ok(hosts)] => Arc::new(ResolverConfig::parse(&sources, &resolv, &hosts)),
+            // It may be readable next time.
+            files if files.iter().any(|file| file.as_ref().is_err_and(is_shortage)) => return Arc::default(),
+            _ => Arc::default(),
         };
-        let is_usual = cfg!(target_os = "linux") && VARIABLES.iter().all(|name| std::env::var_os(name).is_none());
-        let dns = DnsSettings::parse(&sources, &resolv).filter(|_| is_usual);
-        let config = Arc::new(ResolverConfig { local_names: names_in(&hosts), dns });
-        *known = Some((Instant::now(), stamps, config.clone()));
+        *known = Some((stamps, config.clone()));
         config
+    }
+}
+
+impl ResolverConfig {
+    fn parse(sources: &str, resolv: &str, hosts: &str) -> Self {
+        let is_usual = cfg!(target_os = "linux") && VARIABLES.iter().all(|name| std::env::var_os(name).is_none());
+        Self { local_names: names_in(hosts), dns: DnsSettings::parse(sources, resolv).filter(|_| is_usual) }
     }
 }
 
@@ -67,11 +68,11 @@ fn read_stamps() -> Stamps {
 }
 
 /// A missing file is an empty one.
-fn read(path: &str) -> Option<String> {
+fn read(path: &str) -> io::Result<String> {
     match std::fs::metadata(path) {
-        Ok(file) if file.len() <= MAX_FILE_BYTES => Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into()),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(String::new()),
-        _ => None,
+        Ok(file) if file.len() > MAX_FILE_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        _ => Ok(String::from_utf8_lossy(&std::fs::read(path)?).into()),
     }
 }
 
