@@ -41,7 +41,8 @@ impl Contenders {
         let mut fastbloom = fastbloom::BloomFilter::with_false_pos(1e-6).expected_items(hashes.len());
         let mut sbbf = sbbf_rs_safe::Filter::new(sbbf_bits, hashes.len());
         for &hash in &hashes {
-            _ = (fastbloom.insert_hash(hash), sbbf.insert_hash(hash))
+            fastbloom.insert_hash(hash);
+            sbbf.insert_hash(hash);
         }
         Self {
             set: sorted.iter().cloned().collect(),

@@ -40,6 +40,8 @@ pub enum FailureKind {
     UpgradeFailed,
     /// An HTTP/2 origin turned the request away untouched, so the client may send it again.
     StreamRefused,
+    /// The same, and it must be sent as HTTP/1.1.
+    Http1Required,
     ParentDenied,
     ParentCredentials,
     ParentFailed,

@@ -47,6 +47,7 @@ pub async fn run(worker: &'static Worker, listeners: Vec<TcpListener>, mut order
                 evictions.retain(|other| (other.client, other.reach) != (eviction.client, eviction.reach));
                 evictions.push(eviction);
             }
+            Some(Order::RelieveMemory) => worker.relieve_memory(),
             Some(Order::ClosePool) => pool::clear(),
             Some(Order::Drain) => {
                 acceptors.iter().for_each(JoinHandle::abort);

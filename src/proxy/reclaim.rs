@@ -24,8 +24,7 @@ pub fn run(shared: &Shared) -> ! {
             std::thread::sleep(CALM_INTERVAL);
             continue;
         }
-        let eviction = shared.eviction_for_memory(pressure);
-        shared.broadcast(|| Order::Evict(eviction));
+        shared.broadcast(|| Order::RelieveMemory);
         if pressure == Pressure::Critical {
             shared.report_shortage("memory is short, so connections are being closed; see `limits.memory`");
             shared.broadcast(|| Order::ClosePool);

@@ -65,7 +65,8 @@ impl Resolver {
                 None => return Err(FailureKind::Overloaded.because("too many names are waiting for the resolver")),
             }
         };
-        let Ok(Ok(outcome)) = tokio::time::timeout(timeout, pending.wait_for(Option::is_some)).await else {
+        let left = timeout.saturating_sub(started.elapsed());
+        let Ok(Ok(outcome)) = tokio::time::timeout(left, pending.wait_for(Option::is_some)).await else {
             return Err(system::timed_out());
         };
         let addresses = outcome.clone().ok_or_else(system::timed_out)??;

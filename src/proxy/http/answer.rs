@@ -33,7 +33,7 @@ fn describe(kind: FailureKind) -> (StatusCode, &'static str) {
         DnsTimeout => (StatusCode::GATEWAY_TIMEOUT, "dns_timeout"),
         ConnectionRefused => (StatusCode::BAD_GATEWAY, "connection_refused"),
         ConnectionTimeout => (StatusCode::GATEWAY_TIMEOUT, "connection_timeout"),
-        ConnectionTerminated | StreamRefused => (StatusCode::BAD_GATEWAY, "connection_terminated"),
+        ConnectionTerminated | StreamRefused | Http1Required => (StatusCode::BAD_GATEWAY, "connection_terminated"),
         Unroutable => (StatusCode::BAD_GATEWAY, "destination_ip_unroutable"),
         TlsCertificate => (StatusCode::BAD_GATEWAY, "tls_certificate_error"),
         TlsProtocol => (StatusCode::BAD_GATEWAY, "tls_protocol_error"),

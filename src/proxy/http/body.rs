@@ -1,22 +1,24 @@
 //! A response's body on its way to the client.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use hyper::Method;
 use hyper::body::{Body, Frame, SizeHint};
 
 use crate::canonical::Target;
-use crate::proxy::judge::Transaction;
+use crate::proxy::judge::{Transaction, TransferWatch};
 use crate::proxy::upstream::{BodyError, Streaming, UploadProgress};
 use crate::proxy::worker::{Activity, InFlightGuard};
 
 /// It keeps its request counted as in progress.
 pub struct ResponseBody {
     pub content: Content,
-    pub _in_flight: InFlightGuard,
+    pub in_flight: InFlightGuard,
+    pub is_http2: bool,
 }
 
 pub enum Content {
@@ -28,10 +30,8 @@ pub enum Content {
 pub struct Transfer {
     pub download: Box<Streaming>,
     pub activity: Rc<Activity>,
-    /// An HTTP/2 stream has flow control instead.
-    pub needs_backpressure: bool,
-    /// Ends if a change of rules denies the request.
-    pub denied: Pin<Box<dyn Future<Output = ()>>>,
+    pub address: Option<IpAddr>,
+    pub watch: TransferWatch,
     pub record: Option<PendingRecord>,
 }
 
@@ -44,22 +44,35 @@ pub struct PendingRecord {
     pub upload: Option<Rc<UploadProgress>>,
 }
 
-impl Drop for PendingRecord {
-    fn drop(&mut self) {
-        self.transaction.traffic.up = self.upload.as_ref().map_or(0, |upload| upload.bytes());
-        self.transaction.record(self.method.as_str(), Some(&self.target), self.status, None);
+/// HTTP/2's flow control may hold a body's last pieces long after the body has been dropped.
+/// They keep their request in progress meanwhile.
+pub struct Piece {
+    bytes: Bytes,
+    _in_flight: Option<InFlightGuard>,
+}
+
+impl Buf for Piece {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
     }
 }
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
-
 impl Transfer {
-    fn poll_frame(&mut self, cx: &mut Context) -> Polled {
-        if self.denied.as_mut().poll(cx).is_ready() {
-            self.denied = Box::pin(std::future::ready(()));
-            return Poll::Ready(Some(Err("a change of rules has denied the request".into())));
-        }
-        if self.needs_backpressure {
+    /// An HTTP/2 stream has flow control, and needs no backpressure of ours.
+    fn poll_frame(&mut self, cx: &mut Context, is_http2: bool) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        ready!(self.watch.poll_allowed(cx, self.address))?;
+        if !is_http2 {
             ready!(self.activity.backpressure.poll_ready());
         }
         let frame = ready!(self.download.poll_frame(cx, self.activity.backpressure.room()));
@@ -74,17 +87,32 @@ impl Transfer {
     }
 }
 
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        let Some(PendingRecord { mut transaction, method, target, status, upload }) = self.record.take() else {
+            return;
+        };
+        transaction.traffic.up = upload.map_or(0, |upload| upload.bytes());
+        let refusal = self.watch.take_refusal();
+        let status = if refusal.is_some() { 0 } else { status };
+        transaction.record(method.as_str(), Some(&target), status, refusal.as_ref());
+    }
+}
+
 impl Body for ResponseBody {
-    type Data = Bytes;
+    type Data = Piece;
     type Error = BodyError;
 
     #[inline]
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled {
-        match &mut self.content {
-            Content::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
-            Content::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Content::Transfer(transfer) => transfer.poll_frame(cx),
-        }
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Piece>, BodyError>>> {
+        let this = self.get_mut();
+        let frame = match &mut this.content {
+            Content::Whole(bytes) if bytes.is_empty() => None,
+            Content::Whole(bytes) => Some(Ok(Frame::data(std::mem::take(bytes)))),
+            Content::Transfer(transfer) => ready!(transfer.poll_frame(cx, this.is_http2)),
+        };
+        let piece = |bytes| Piece { bytes, _in_flight: this.is_http2.then(|| this.in_flight.clone()) };
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(piece))))
     }
 
     #[inline]

@@ -1,12 +1,12 @@
 //! Judges a request, sends it on, and makes the origin's response the client's.
 
-use std::future::pending;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use scopeguard::ScopeGuard;
 
 use super::answer::own_response;
 use super::body::{Content, PendingRecord, Transfer};
@@ -16,7 +16,7 @@ use super::session::{Sequel, Session};
 use super::target::{corrected_host, is_absolute};
 use crate::canonical::{Scheme, Target};
 use crate::proxy::error::{FailureKind, Refusal};
-use crate::proxy::judge::{PolicyWatch, Transaction};
+use crate::proxy::judge::{PolicyWatch, Transaction, TransferWatch};
 use crate::proxy::upstream::{self, Download, Exchanged, Route, Transport, Upload};
 use crate::proxy::worker::Activity;
 
@@ -71,29 +71,31 @@ impl Forward<'_> {
                 .is_some_and(|value| headers::is_connection_scheme(value.as_bytes()));
         let expects_continue = survey.expect && has_token(request.headers(), header::EXPECT, b"100-continue");
         self.prepare(transaction, &route, &mut request, upgrade);
-        let request = Upload::of(request, self.activity, expects_continue);
+        let request = Upload::of(request, self.activity, expects_continue, || self.watch(transaction, &method));
         let upload = request.body().progress();
+        let bytes_up = || upload.as_ref().map_or(0, |upload| upload.bytes());
 
-        // An upload may last as long as any download, so a change of rules must reach it too.
-        let watch = upload.is_some().then(|| Box::new(self.watch(transaction, &method)));
-        let denied = async {
-            match watch {
-                Some(mut watch) => watch.until_denied().await,
-                None => pending().await,
-            }
-        };
-        let exchange = upstream::exchange(transaction, self.activity, session.affinity(), &route, request, is_private);
-        let exchanged = tokio::select! {
-            biased;
-            exchanged = exchange => exchanged,
-            () = denied => {
-                self.activity.abort();
-                pending().await
-            }
-        };
-        transaction.traffic.up = upload.as_ref().map_or(0, |upload| upload.bytes());
+        // If the client leaves, this future is dropped. The request has gone out all the same.
+        let mut unanswered = scopeguard::guard(transaction, |transaction| {
+            transaction.traffic.up = bytes_up();
+            transaction.record(method.as_str(), Some(target), 0, None);
+        });
+        let exchanged =
+            upstream::exchange(&mut unanswered, self.activity, session.affinity(), &route, request, is_private).await;
+        let transaction = ScopeGuard::into_inner(unanswered);
+        transaction.traffic.up = bytes_up();
+        if let Some(refusal) = upload.as_ref().and_then(|upload| upload.take_refusal()) {
+            return Err(refusal);
+        }
         let Exchanged { mut response, upgraded } = exchanged?;
+        // The rest of the body will not be read, so the client must not send another request after it.
+        let must_close = !is_http2
+            && upload.as_ref().is_some_and(|upload| !upload.is_complete())
+            && has_token(response.headers(), header::CONNECTION, b"close");
         headers::prepare_response(&mut response, session.tunnel.is_some())?;
+        if must_close {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         if let Some(origin) = upgraded {
             if !asks_to_upgrade {
                 return Err(FailureKind::UpgradeFailed.because("the origin switched protocols unasked").into());
@@ -109,7 +111,7 @@ impl Forward<'_> {
                 Content::Whole(bytes)
             }
             Download::Streaming(download) => {
-                let mut watch = self.watch(transaction, &method);
+                let watch = TransferWatch::new(self.watch(transaction, &method));
                 let mut record = None;
                 if transaction.waived.is_some() {
                     // A finding must not wait for a transfer that may never end.
@@ -121,8 +123,8 @@ impl Forward<'_> {
                 Content::Transfer(Box::new(Transfer {
                     download,
                     activity: self.activity.clone(),
-                    needs_backpressure: !is_http2,
-                    denied: Box::pin(async move { watch.until_denied().await }),
+                    address: transaction.address,
+                    watch,
                     record,
                 }))
             }

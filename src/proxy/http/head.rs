@@ -1,7 +1,8 @@
 //! Looks at a request's head on its way to hyper, for the few things that hyper refuses or hides.
 //!
-//! It sees only a head that begins a read, as all do unless they are pipelined. hyper's own handling of the others
-//! is safe: it answers 400, or goes by the chunks and closes afterwards.
+//! It expects a head to begin a read, as all do unless they are pipelined. hyper's own handling of the others is
+//! safe: it answers 400, or goes by the chunks and closes afterwards. Only a read's first line is ever rewritten, so
+//! a body is left alone even when a read begins partway through a head.
 
 use percent_encoding::percent_encode_byte;
 
@@ -13,6 +14,8 @@ pub struct HeadScanner {
     /// hyper drops `Content-Length` from a chunked request before we see it.
     pub has_length: bool,
     slashes: u8,
+    /// That line may have ended a pipelined head, and then this is its body.
+    follows_blank_line: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -43,6 +46,8 @@ impl HeadScanner {
     #[inline]
     pub fn scan(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
         let (mut at, mut escaped) = (0, None::<Vec<u8>>);
+        let is_first_line = self.has_begun() || !matches!(bytes.first(), Some(b'\r' | b'\n'));
+        self.follows_blank_line |= !is_first_line && !bytes.trim_ascii().is_empty();
         let mut copied = 0;
         while let Some(&byte) = bytes.get(at) {
             match self.state {
@@ -88,7 +93,7 @@ impl HeadScanner {
             is_unusual |= (byte >= 0x7f) | (byte == b'"') | (byte == b'<') | (byte == b'>') | (byte == b'`');
         }
         self.slashes = self.slashes.saturating_add(slashes).saturating_add(u8::from(has_query));
-        let repaired = is_unusual.then(|| escape(part, self.state == State::Query));
+        let repaired = (is_unusual && !self.follows_blank_line).then(|| escape(part, self.state == State::Query));
         if has_query {
             self.state = State::Query;
         }
@@ -125,8 +130,8 @@ mod tests {
 
     #[test]
     fn only_the_url_is_escaped_however_the_head_is_split() {
-        let sent = b"\r\nPOST http://a/\"`<?\"`>\xff HTTP/1.1\r\nA: \"<\r\nCONTENT-length: 9\r\n\r\nGET /< x";
-        let wanted = b"\r\nPOST http://a/\"%60%3C?%22`%3E%FF HTTP/1.1\r\nA: \"<\r\nCONTENT-length: 9\r\n\r\nGET /< x";
+        let sent = b"POST http://a/\"`<?\"`>\xff HTTP/1.1\r\nA: \"<\r\nCONTENT-length: 9\r\n\r\nGET /< x";
+        let wanted = b"POST http://a/\"%60%3C?%22`%3E%FF HTTP/1.1\r\nA: \"<\r\nCONTENT-length: 9\r\n\r\nGET /< x";
         for split in 0..sent.len() {
             let (read, scanner) = scan(sent, split);
             assert_eq!(
@@ -134,6 +139,11 @@ mod tests {
                 (wanted.escape_ascii().to_string(), true)
             );
         }
+    }
+
+    #[test]
+    fn a_body_that_follows_the_end_of_a_pipelined_head_is_left_alone() {
+        assert_eq!(HeadScanner::default().scan(b"\r\nID <a>,<b>"), None);
     }
 
     #[test]

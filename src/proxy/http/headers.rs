@@ -135,12 +135,13 @@ pub fn wanted_upgrade<B>(request: &Request<B>) -> Option<HeaderValue> {
 }
 
 #[inline]
-pub fn prepare_request<B>(request: &mut Request<B>, survey: Survey, upgrade: Option<HeaderValue>) {
+pub fn prepare_request(request: &mut Request<Incoming>, survey: Survey, upgrade: Option<HeaderValue>) {
     let is_http2 = request.version() == Version::HTTP_2;
+    let has_unknown_length = !request.body().is_end_stream() && request.body().size_hint().exact().is_none();
     let headers = request.headers_mut();
     let takes_trailers = survey.te && has_token(headers, header::TE, b"trailers");
     strip_hop_by_hop(headers, survey);
-    if survey.transfer_encoding {
+    if has_unknown_length {
         // Without this, hyper would take a GET of unknown length to have no body.
         headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }

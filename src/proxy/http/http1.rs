@@ -44,6 +44,7 @@ pub async fn serve(mut io: ClientIo) -> Option<Handoff> {
         if !matches!(stop, Stop::Park) {
             return Box::pin(finish(io, stop)).await;
         }
+        io.session.affinity().park();
     }
 }
 

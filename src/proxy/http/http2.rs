@@ -11,29 +11,18 @@ use hyper_util::rt::TokioIo;
 
 use super::io::ClientIo;
 use super::request::respond;
-use crate::proxy::limits::ConnectionPermit;
 use crate::proxy::limits::http2::{CONNECTION_WINDOW_BYTES, MAX_STREAMS, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES};
-use crate::proxy::worker::{Downstream, InFlightGuard};
-
-struct NewStream {
-    downstream: Downstream,
-    /// A lone stream has its connection's.
-    _permit: Option<ConnectionPermit>,
-    _on_connection: InFlightGuard,
-}
+use crate::proxy::worker::{Activity, Downstream, StreamPlace};
 
 /// hyper calls the service for a new stream and then, straight away, the executor.
 #[derive(Clone, Default)]
-struct StreamExecutor(Rc<Cell<Option<NewStream>>>);
+struct StreamExecutor(Rc<Cell<Option<Downstream>>>);
 
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, work: F) {
         let Some(stream) = self.0.take() else { return drop(tokio::task::spawn_local(work)) };
         let work = Box::pin(work);
-        stream.downstream.clone().spawn_supervised(|_| async move {
-            work.await;
-            drop(stream);
-        });
+        stream.spawn_supervised(|_| work);
     }
 }
 
@@ -44,11 +33,10 @@ pub async fn serve(io: ClientIo) {
     let service = service_fn(|request| {
         let permit = activity.has_requests().then(|| worker.shared.admit(activity.peer.address)).transpose();
         let admitted = permit.as_ref().map(drop).map_err(|shortage| *shortage);
-        let downstream = Downstream::new(worker, activity.peer);
-        let response = respond(session.clone(), downstream.activity.clone(), request, admitted);
-        let _permit = permit.unwrap_or(None);
-        executor.0.set(Some(NewStream { downstream, _permit, _on_connection: activity.begin_request() }));
-        response
+        let place = StreamPlace { _permit: permit.unwrap_or(None), _on_connection: activity.begin_request() };
+        let stream = Activity::new(activity.peer, Some(place));
+        executor.0.set(Some(Downstream { worker, activity: stream.clone() }));
+        respond(session.clone(), stream, request, admitted)
     });
     let head_bytes = worker.live.snapshot().settings().limits.head_bytes;
     let connection = http2::Builder::new(executor.clone())

@@ -73,8 +73,11 @@ pub fn respond(
                 let mut response = answer::refusal(&refusal, &transaction, target, session.why_link());
                 transaction.traffic.down = response.body().len() as u64;
                 transaction.record(method.as_str(), target, response.status().as_u16(), Some(&refusal));
-                if matches!(&refusal, Refusal::Failed(failure) if failure.kind == FailureKind::StreamRefused) {
-                    return Err(h2::Reason::REFUSED_STREAM.into());
+                let kind = if let Refusal::Failed(failure) = &refusal { Some(failure.kind) } else { None };
+                match kind {
+                    Some(FailureKind::StreamRefused) => return Err(h2::Reason::REFUSED_STREAM.into()),
+                    Some(FailureKind::Http1Required) => return Err(h2::Reason::HTTP_1_1_REQUIRED.into()),
+                    _ => {}
                 }
                 // What follows a refused CONNECT or a bad request must never be read as another request.
                 // An unread body ends the connection too, and the client must be told.
@@ -82,7 +85,7 @@ pub fn respond(
                     || has_body
                     || !is_served
                     || response.status() == StatusCode::BAD_REQUEST
-                    || matches!(&refusal, Refusal::Failed(failure) if failure.kind == FailureKind::Overloaded)
+                    || kind == Some(FailureKind::Overloaded)
                     || session.tunnel.as_ref().is_some_and(|tunnel| tunnel.denial.is_some());
                 if must_close && version != Version::HTTP_2 {
                     response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -90,7 +93,7 @@ pub fn respond(
                 response.map(Content::Whole)
             }
         };
-        Ok(response.map(|content| ResponseBody { content, _in_flight: in_flight }))
+        Ok(response.map(|content| ResponseBody { content, in_flight, is_http2: version == Version::HTTP_2 }))
     }
 }
 
@@ -124,7 +127,7 @@ async fn admit(
     mut admitted: Result<(), Shortage>,
 ) -> Result<(), Refusal> {
     let (shared, headers) = (transaction.worker.shared, request.headers());
-    if shared.sheds(transaction.client.address) {
+    if shared.memory.sheds(transaction.client.address) {
         admitted = Err(Shortage::Memory);
     }
     if let Err(shortage) = admitted {

@@ -2,8 +2,10 @@
 
 mod auth;
 mod transaction;
+mod transfer;
 mod watch;
 
 pub use auth::identify;
 pub use transaction::Transaction;
+pub use transfer::TransferWatch;
 pub use watch::PolicyWatch;

@@ -38,6 +38,16 @@ pub struct PolicyWatch {
     rules_generation: u64,
 }
 
+/// Why it cannot go on.
+pub(super) enum Cut {
+    Refused {
+        name: usize,
+        refusal: Refusal,
+    },
+    /// Nothing denies it, and the client will try again.
+    Reopen,
+}
+
 impl PolicyWatch {
     pub fn of_tunnel(transaction: &Transaction, destination: Target<'static>) -> Self {
         Self { protocol: SniffedProtocol::Unknown, ..Self::of_request(transaction, Method::CONNECT, vec![destination]) }
@@ -114,16 +124,18 @@ impl PolicyWatch {
     pub async fn until_denied(&mut self) {
         loop {
             self.worker.rules_changed_since(self.rules_generation).await;
-            let generation = self.worker.rules_generation();
-            if !Box::pin(self.is_allowed()).await {
-                return;
+            if let Err(cut) = Box::pin(self.judge_again()).await {
+                return self.record_cut(&cut);
             }
-            // Only now, so that a change is not lost if this is dropped while it judges.
-            self.rules_generation = generation;
         }
     }
 
-    async fn is_allowed(&mut self) -> bool {
+    #[inline]
+    pub(super) fn is_out_of_date(&self) -> bool {
+        self.rules_generation != self.worker.rules_generation()
+    }
+
+    pub(super) async fn judge_again(&mut self) -> Result<(), Cut> {
         let mut transaction = self.transaction();
         let snapshot = transaction.snapshot();
         let has_lost_account = match &self.client.user {
@@ -131,22 +143,26 @@ impl PolicyWatch {
             None => snapshot.settings().auth.required,
         };
         if has_lost_account {
-            transaction.record(self.method.as_str(), self.names.first(), 0, Some(&Failure::unauthenticated().into()));
-            return false;
+            return Err(Cut::Refused { name: 0, refusal: Failure::unauthenticated().into() });
         }
         // A failure decides nothing: its repair is another change.
-        let Ok(policy) = self.decide(&mut transaction, Some(self.state)).await else { return true };
-        match (policy.action, policy.denial()) {
-            (TunnelAction::Relay | TunnelAction::Inspect, _) => {
-                self.adopt(&mut transaction, &policy);
-                true
+        if let Ok(policy) = self.decide(&mut transaction, Some(self.state)).await {
+            match (policy.action, policy.denial()) {
+                (TunnelAction::Relay | TunnelAction::Inspect, _) => self.adopt(&mut transaction, &policy),
+                (TunnelAction::Reject, Some((name, denial))) => {
+                    return Err(Cut::Refused { name, refusal: Refusal::Denied(denial.clone()) });
+                }
+                _ => return Err(Cut::Reopen),
             }
-            (TunnelAction::Reject, Some((name, denial))) => {
-                let refusal = Refusal::Denied(denial.clone());
-                transaction.record(self.method.as_str(), Some(&self.names[name]), 0, Some(&refusal));
-                false
-            }
-            _ => false,
+        }
+        // Only now, so that a change is not lost if this is dropped while it judges.
+        self.rules_generation = transaction.rules_generation;
+        Ok(())
+    }
+
+    pub(super) fn record_cut(&self, cut: &Cut) {
+        if let Cut::Refused { name, refusal } = cut {
+            self.transaction().record(self.method.as_str(), Some(&self.names[*name]), 0, Some(refusal));
         }
     }
 

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::memory::Pressure;
 use super::shares::Holdings;
 use crate::config::Limits;
 
 /// A client with fewer places never loses one that is in use.
-const MIN_HEAVY_PLACES: usize = 16;
+pub const MIN_HEAVY_PLACES: usize = 16;
 /// Light clients may pass the limit by this much while a heavy one's connections are being ended.
 const MAX_OVERDRAFT: usize = 8;
 /// An eviction takes one in this many, so that the next few newcomers need none.
@@ -66,6 +65,13 @@ pub enum Reach {
     Any,
 }
 
+impl Eviction {
+    /// Of a few of `held` connections.
+    pub fn among(held: usize, client: Option<IpAddr>, reach: Reach) -> Self {
+        Self { client, reach, count: held.div_ceil(EVICTED_ONE_IN) }
+    }
+}
+
 impl Admission {
     pub fn new(affordable: usize) -> Self {
         Self { affordable, state: Mutex::default() }
@@ -76,15 +82,15 @@ impl Admission {
         &'static self,
         client: IpAddr,
         limits: &Limits,
-        pressure: Pressure,
+        may_evict: bool,
     ) -> (Result<ConnectionPermit, Shortage>, Option<Eviction>) {
         let mut state = self.state.lock();
         let (own, capacity) = (state.places.of(client), limits.connections.min(self.affordable));
         if own >= limits.connections_per_client {
             return (Err(Shortage::ClientConnections), Some(state.eviction(Some(client), Reach::Idle)));
         }
-        if state.sheds(client, pressure) {
-            return (Err(Shortage::Memory), None);
+        if state.places.total >= capacity && !may_evict {
+            return (Err(Shortage::Connections), None);
         }
         let mut eviction = None;
         if state.places.total >= capacity {
@@ -104,18 +110,6 @@ impl Admission {
         (Ok(ConnectionPermit { admission: self, client }), eviction)
     }
 
-    /// Whether this client is refused new work for want of memory.
-    #[inline]
-    pub fn sheds(&self, client: IpAddr, pressure: Pressure) -> bool {
-        pressure != Pressure::Normal && self.state.lock().sheds(client, pressure)
-    }
-
-    pub fn eviction_for_memory(&self, pressure: Pressure) -> Eviction {
-        let mut state = self.state.lock();
-        let heavy = state.heavy_client();
-        state.eviction(heavy, if pressure == Pressure::Critical { Reach::Buffered } else { Reach::Idle })
-    }
-
     pub fn places_taken(&self) -> usize {
         self.state.lock().places.total
     }
@@ -131,19 +125,9 @@ impl State {
         (self.places.of(client) >= MIN_HEAVY_PLACES).then_some(client)
     }
 
-    fn sheds(&mut self, client: IpAddr, pressure: Pressure) -> bool {
-        match pressure {
-            Pressure::Normal => false,
-            Pressure::High => {
-                self.heavy_client().is_some_and(|heavy| self.places.of(heavy) <= 2 * self.places.of(client))
-            }
-            Pressure::Critical => true,
-        }
-    }
-
     fn eviction(&self, client: Option<IpAddr>, reach: Reach) -> Eviction {
         let held = client.map_or(self.places.total, |client| self.places.of(client));
-        Eviction { client, reach, count: held.div_ceil(EVICTED_ONE_IN) }
+        Eviction::among(held, client, reach)
     }
 }
 
@@ -161,16 +145,16 @@ mod tests {
     fn a_shortage_falls_on_the_heavy_client() {
         let admission: &Admission = Box::leak(Box::new(Admission::new(64)));
         let (heavy, light) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([10, 0, 0, 2]));
-        let admit = |client, pressure| admission.admit(client, &Limits::default(), pressure);
-        let _held: Vec<_> = (0..64).map(|_| admit(heavy, Pressure::Normal).0.unwrap()).collect();
+        let admit = |client, may_evict| admission.admit(client, &Limits::default(), may_evict);
+        let _held: Vec<_> = (0..64).map(|_| admit(heavy, true).0.unwrap()).collect();
         let of_heavy = |reach| Some(Eviction { client: Some(heavy), reach, count: 2 });
 
-        let (place, eviction) = admit(heavy, Pressure::Normal);
+        let (place, eviction) = admit(heavy, true);
         assert_eq!((place.err(), eviction), (Some(Shortage::Connections), of_heavy(Reach::Quiet)));
-        let (place, eviction) = admit(light, Pressure::Normal);
+        let (place, eviction) = admit(light, true);
         assert_eq!((place.err(), eviction), (None, of_heavy(Reach::Any)));
 
-        assert_eq!([heavy, light].map(|client| admission.sheds(client, Pressure::High)), [true, false]);
-        assert_eq!(admit(light, Pressure::Critical).0.err(), Some(Shortage::Memory));
+        let (place, eviction) = admit(light, false);
+        assert_eq!((place.err(), eviction), (Some(Shortage::Connections), None));
     }
 }

@@ -1,6 +1,10 @@
 //! How near the process is to its memory budget.
 
+use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use crate::config::Limits;
 use crate::os::usage::MemoryMeter;
@@ -15,7 +19,7 @@ const MIN_CONNECTIONS_TO_SHED: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Pressure {
     Normal,
-    /// The heaviest client gets nothing new.
+    /// The clients that hold the most get nothing new.
     High,
     /// Nobody does, and connections that hold buffers are ended.
     Critical,
@@ -24,21 +28,37 @@ pub enum Pressure {
 pub struct MemoryBudget {
     meter: MemoryMeter,
     percent_used: AtomicU64,
+    /// The clients that have been found to hold the most buffers, since the pressure began.
+    blamed: Mutex<HashSet<IpAddr>>,
 }
 
 impl MemoryBudget {
     pub fn new() -> Self {
-        Self { meter: MemoryMeter::open(), percent_used: 0.into() }
+        Self { meter: MemoryMeter::open(), percent_used: 0.into(), blamed: Mutex::default() }
     }
 
     /// As last measured.
     #[inline]
-    pub fn pressure(&self) -> Pressure {
+    fn pressure(&self) -> Pressure {
         match self.percent_used.load(Relaxed) {
             CRITICAL_PERCENT.. => Pressure::Critical,
             HIGH_PERCENT.. => Pressure::High,
             _ => Pressure::Normal,
         }
+    }
+
+    /// Whether this client is refused new work.
+    #[inline]
+    pub fn sheds(&self, client: IpAddr) -> bool {
+        match self.pressure() {
+            Pressure::Normal => false,
+            Pressure::High => self.blamed.lock().contains(&client),
+            Pressure::Critical => true,
+        }
+    }
+
+    pub fn blame(&self, client: IpAddr) {
+        self.blamed.lock().insert(client);
     }
 
     pub fn measure(&self, limits: &Limits, connections: usize) -> Pressure {
@@ -49,7 +69,9 @@ impl MemoryBudget {
             }
             _ => 0,
         };
-        self.percent_used.store(percent, Relaxed);
+        if self.percent_used.swap(percent, Relaxed) >= HIGH_PERCENT && percent < HIGH_PERCENT {
+            self.blamed.lock().clear();
+        }
         self.pressure()
     }
 }

@@ -6,7 +6,7 @@ mod memory;
 mod shares;
 mod turns;
 
-pub use admission::{Admission, ConnectionPermit, Eviction, Reach, Shortage};
+pub use admission::{Admission, ConnectionPermit, Eviction, MIN_HEAVY_PLACES, Reach, Shortage};
 pub use memory::{MemoryBudget, Pressure};
 pub use shares::{Share, Shares};
 pub use turns::Turns;

@@ -94,15 +94,15 @@ async fn accept_tls(
         (snapshot.resources.inspector.clone().ok_or(io::ErrorKind::Unsupported)?, snapshot.settings().timeouts.head)
     };
     let config = inspector.posing_as(name, offers_http2).await.map_err(io::Error::other)?;
-    let mut replayed = Ok(());
-    let handshake = TlsAcceptor::from(config).accept_with(socket, |connection| replayed = replay(connection, &hello));
-    replayed?;
+    let mut fed = Ok(());
+    let handshake = TlsAcceptor::from(config).accept_with(socket, |connection| fed = feed(connection, &hello));
+    fed?;
     drop(hello);
     Ok(Stream::Tls(Box::new(tokio::time::timeout(timeout, handshake).await??.into())))
 }
 
 /// Gives rustls the bytes that the sniffer took.
-fn replay(connection: &mut rustls::ServerConnection, mut hello: &[u8]) -> io::Result<()> {
+fn feed(connection: &mut rustls::ServerConnection, mut hello: &[u8]) -> io::Result<()> {
     while !hello.is_empty() {
         if connection.read_tls(&mut hello)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -14,6 +14,9 @@ use crate::proxy::net::{Stream, abort};
 use crate::proxy::upstream::Dialled;
 use crate::proxy::worker::{Downstream, Phase};
 
+/// Session tickets and HTTP/2's own frames follow a request, and are not its answer.
+const MAX_TLS_CHATTER_BYTES: usize = 1024;
+
 pub struct Relay {
     downstream: Downstream,
     client: Stream,
@@ -22,14 +25,16 @@ pub struct Relay {
     dialled: Option<(Option<IpAddr>, u64)>,
     up: Flow,
     down: Flow,
-    client_spoke_last: bool,
+    /// How much the origin has sent since the client last did.
+    answered: usize,
+    pub is_tls: bool,
 }
 
 impl Relay {
     pub fn new(downstream: Downstream, client: Stream) -> Box<Self> {
         let (up, down) = Default::default();
         let (origin, dialled) = (None, None);
-        Box::new(Self { downstream, client, origin, dialled, up, down, client_spoke_last: false })
+        Box::new(Self { downstream, client, origin, dialled, up, down, answered: usize::MAX, is_tls: false })
     }
 
     /// `unread` has already come from the origin, and goes to the client first.
@@ -96,7 +101,7 @@ impl Relay {
         .await?;
         self.downstream.count_received(read);
         self.downstream.activity.note_progress();
-        self.client_spoke_last = true;
+        self.answered = 0;
         Ok(read)
     }
 
@@ -137,8 +142,8 @@ impl Relay {
     /// Tells the worker what the relay is waiting for, and hears whether it should stop waiting.
     fn must_close(&self) -> bool {
         let (activity, is_idle) = (&self.downstream.activity, self.up.is_idle() && self.down.is_idle());
-        let client_spoke_last = self.client_spoke_last;
-        activity.phase.set(if is_idle { Phase::Relaying { client_spoke_last } } else { Phase::RelayBlocked });
+        let may_await_answer = self.answered <= if self.is_tls { MAX_TLS_CHATTER_BYTES } else { 0 };
+        activity.phase.set(if is_idle { Phase::Relaying { may_await_answer } } else { Phase::RelayBlocked });
         if !self.up.held.is_empty() || !self.down.held.is_empty() {
             self.downstream.worker.note_growth();
         }
@@ -152,7 +157,7 @@ impl Relay {
         if written > 0 || self.up.read != queued {
             self.downstream.count_received(self.up.read.wrapping_sub(queued));
             self.downstream.activity.note_progress();
-            self.client_spoke_last = true;
+            self.answered = 0;
         }
         match polled {
             // An origin may answer and close before it has read everything. Its answer must still arrive.
@@ -173,7 +178,7 @@ impl Relay {
         if written > 0 {
             self.downstream.count_sent(written);
             self.downstream.activity.note_progress();
-            self.client_spoke_last = false;
+            self.answered = self.answered.saturating_add(written);
         }
         if matches!(polled, Poll::Ready(Err(_))) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
     }

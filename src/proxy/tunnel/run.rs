@@ -53,7 +53,14 @@ pub async fn run(downstream: &Downstream, inbound: Box<Inbound>, handshake: impl
         Next::Relay(mut relay) => relay.run_until(tunnel.watch.until_denied()).await,
         Next::Upgraded(upgraded) => {
             if let Some((mut relay, mut watch)) = relay_of(downstream, upgraded) {
-                relay.run_until(watch.until_denied()).await;
+                let denied = async {
+                    tokio::select! {
+                        biased;
+                        () = watch.until_denied() => {}
+                        () = tunnel.watch.until_denied() => {}
+                    }
+                };
+                Box::pin(relay.run_until(denied)).await;
             }
         }
         Next::Nothing => {}
@@ -110,6 +117,7 @@ async fn begin(downstream: &Downstream, opened: Box<Opened>, watch: &mut PolicyW
     let mut transaction = watch.transaction();
     let refusal = match choose(&mut transaction, watch, &sniffed, &mut relay, &way).await {
         Ok(Choice::Relay) => {
+            relay.is_tls = matches!(sniffed, Sniffed::Tls(_));
             relay.send(first_bytes.unsent());
             return Next::Relay(relay);
         }

@@ -66,6 +66,8 @@ impl FirstBytes {
         for _ in 0..MAX_READS {
             let incomplete = match recognise(&self.bytes) {
                 Ok(sniffed) => return sniffed,
+                // No server takes a request line this long.
+                Err(Incomplete::Ambiguous) if self.bytes.len() > MAX_BYTES => return Sniffed::Other,
                 Err(_) if self.bytes.len() > MAX_BYTES => break,
                 Err(incomplete) => incomplete,
             };
@@ -121,15 +123,23 @@ fn recognise(bytes: &[u8]) -> Result<Sniffed, Incomplete> {
     let target = rest.trim_ascii_start();
     let begins_like = |start: &&[u8]| target.iter().zip(*start).all(|(byte, wanted)| byte.eq_ignore_ascii_case(wanted));
     let has_separator = rest.first().is_none_or(|byte| b" \t".contains(byte));
-    if method.len() > MAX_METHOD_BYTES || !has_separator || !TARGET_STARTS.iter().any(begins_like) {
+    // A CONNECT is for another proxy, and no request follows it.
+    if method.len() > MAX_METHOD_BYTES || !has_separator || method == b"CONNECT" {
         return Ok(Sniffed::Other);
     }
+    let has_usual_target = TARGET_STARTS.iter().any(|start| begins_like(start) && target.len() >= start.len());
     let Some(line_end) = memchr::memchr(b'\n', text) else {
-        let is_request = TARGET_STARTS.iter().any(|start| begins_like(start) && target.len() >= start.len());
-        return Err(if is_request { Incomplete::Message } else { Incomplete::Ambiguous });
+        let is_binary = text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+        if has_usual_target {
+            return Err(Incomplete::Message);
+        }
+        return if is_binary { Ok(Sniffed::Other) } else { Err(Incomplete::Ambiguous) };
     };
-    let is_http1 = text[..line_end].windows(7).any(|version| version.eq_ignore_ascii_case(b"HTTP/1."));
-    Ok(if is_http1 { Sniffed::Http } else { Sniffed::OtherHttp })
+    // Servers take targets of other forms too, such as `ws://host/`.
+    if text[..line_end].windows(7).any(|version| version.eq_ignore_ascii_case(b"HTTP/1.")) {
+        return Ok(Sniffed::Http);
+    }
+    Ok(if has_usual_target { Sniffed::OtherHttp } else { Sniffed::Other })
 }
 
 #[cfg(test)]
@@ -148,6 +158,8 @@ mod tests {
             assert_eq!(recognise(other), Ok(Sniffed::Other));
         }
         assert_eq!(recognise(b"GET  / http/1.1\n"), Ok(Sniffed::Http));
+        assert_eq!(recognise(b"GET ws://a/"), Err(Incomplete::Ambiguous));
+        assert_eq!(recognise(b"GET ws://a/ HTTP/1.1\r\n"), Ok(Sniffed::Http));
         assert_eq!(recognise(b"PRI * HTTP/2.0\r\n"), Ok(Sniffed::OtherHttp));
     }
 }

@@ -14,7 +14,7 @@ use crate::proxy::worker::Activity;
 pub struct Affinity {
     /// Of the client's connection as a whole.
     pub(super) activity: Rc<Activity>,
-    /// It serves no other client: it has authenticated as this one, or is HTTP/2.
+    /// It serves no other client: it has authenticated as this one, is HTTP/2, or is a plain tunnel's.
     pinned: RefCell<Option<Box<UpstreamConnection>>>,
     /// What CONNECT opened, until a request needs it.
     spare: Cell<Option<Box<Dialled>>>,
@@ -56,6 +56,15 @@ impl Affinity {
 
     pub(super) fn pin(&self, connection: Box<UpstreamConnection>) {
         self.pinned.replace(Some(connection));
+    }
+
+    /// Frees the buffers of the pinned connection, along with the client's.
+    pub fn park(&self) {
+        let mut pinned = self.pinned.borrow_mut();
+        pinned.take_if(|connection| !connection.is_idle());
+        if let Some(connection) = &mut *pinned {
+            connection.park();
+        }
     }
 
     /// Its streams run on, but it gets no new ones.

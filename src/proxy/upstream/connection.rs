@@ -32,7 +32,7 @@ pub struct UpstreamConnection {
     pub(super) protocol: Protocol,
     pub(super) last_used: Instant,
     pub(super) last_client: IpAddr,
-    /// It has authenticated as one client.
+    /// It serves one client alone.
     pub(super) is_private: bool,
 }
 
@@ -199,6 +199,11 @@ impl UpstreamConnection {
             http1.drive(cx);
             http1.control.read_room.set(None);
         }
+    }
+
+    /// Whether the origin has left bytes unread, so that some are still waiting to be written.
+    pub(super) fn is_blocked(&self) -> bool {
+        matches!(&self.protocol, Protocol::Http1(http1) if http1.control.backpressure.is_blocked())
     }
 
     /// Whether it could take a request when it was last driven.

@@ -12,11 +12,11 @@ use super::attempt::Attempt;
 use super::connection::{Protocol, UpstreamConnection};
 use super::download::Download;
 use super::route::{Route, Transport};
-use super::upload::Upload;
+use super::upload::{Upload, UploadProgress};
 use super::{checkout, http1, http2, parent};
 use crate::proxy::error::{Failure, FailureKind, Refusal};
 use crate::proxy::judge::Transaction;
-use crate::proxy::worker::Activity;
+use crate::proxy::worker::{Activity, Worker};
 
 const MAX_ATTEMPTS: usize = 4;
 
@@ -56,8 +56,12 @@ pub async fn exchange(
             Some(connection) => connection,
             None => Box::pin(checkout::fresh(transaction, affinity, route)).await?,
         };
-        connection.is_private |= is_private;
+        // The client of a plain tunnel may count on its being one connection, and its own.
+        connection.is_private |= is_private || *route.transport == Transport::Plain;
         transaction.address = connection.identity.address;
+        if let Some(upload) = &upload {
+            upload.address.set(transaction.address);
+        }
         transaction.release_snapshot();
         let outcome = match connection.protocol {
             Protocol::Http2(_) => Box::pin(http2::send(activity, affinity, &connection, request, is_reused)).await,
@@ -68,8 +72,9 @@ pub async fn exchange(
                 if let Some(upload) = &upload {
                     upload.forget_replay();
                 }
-                let is_uploading = upload.is_some_and(|upload| upload.is_being_sent());
-                return Ok(receive(response, connection, affinity, is_uploading)?);
+                let is_unflushed = upload.is_some() && connection.is_blocked();
+                let unfinished = upload.filter(|upload| upload.is_being_sent() || is_unflushed);
+                return Ok(receive(transaction.worker, response, connection, affinity, unfinished)?);
             }
             // The request is addressed for the old route, and may hold a parent's password.
             Attempt::Retry(again, _)
@@ -104,10 +109,11 @@ fn address(transaction: &Transaction, route: &Route, request: &mut Request<Uploa
 
 #[inline]
 fn receive(
+    worker: &Worker,
     response: Response<Incoming>,
     connection: Box<UpstreamConnection>,
     affinity: &Rc<Affinity>,
-    is_uploading: bool,
+    unfinished: Option<Rc<UploadProgress>>,
 ) -> Result<Exchanged, Failure> {
     let (mut driven, mut upgraded) = (None, None);
     match response.status() {
@@ -119,8 +125,10 @@ fn receive(
         }
         StatusCode::SWITCHING_PROTOCOLS => upgraded = Some(connection),
         _ if matches!(connection.protocol, Protocol::Http2(_)) => {}
-        _ if is_uploading => http1::finish_upload(connection, &affinity.activity),
-        _ => driven = Some(connection),
+        _ => match unfinished {
+            Some(upload) => http1::finish_upload(worker, connection, affinity.clone(), upload),
+            None => driven = Some(connection),
+        },
     }
     Ok(Exchanged { response: response.map(|body| Download::new(body, driven, affinity)), upgraded })
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::Request;
 use hyper::body::Body;
@@ -12,16 +12,17 @@ use hyper::header::{self, HeaderValue};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
+use super::affinity::Affinity;
 use super::attempt::{Attempt, failure_of};
 use super::connection::{Identity, Protocol, UpstreamConnection, secure};
 use super::dial::dial;
 use super::io::{IoControl, Replay};
 use super::poll::without_waking;
 use super::route::{Route, Transport};
-use super::upload::Upload;
+use super::upload::{Upload, UploadProgress};
 use crate::proxy::error::{Failure, FailureKind, Refusal};
 use crate::proxy::judge::Transaction;
-use crate::proxy::worker::Activity;
+use crate::proxy::worker::{Activity, Worker};
 
 /// How often an upload that has had its answer looks whether its client is still there.
 const CLIENT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -99,25 +100,32 @@ async fn replay(
 
 /// An origin may answer before it has the whole request. The connection then gets a task of its own, so
 /// that the upload goes on whether or not the client is reading the answer.
-pub fn finish_upload(mut connection: Box<UpstreamConnection>, client: &Rc<Activity>) {
-    let (in_flight, client) = (client.begin_request(), client.clone());
+pub fn finish_upload(
+    worker: &Worker,
+    mut connection: Box<UpstreamConnection>,
+    affinity: Rc<Affinity>,
+    upload: Rc<UploadProgress>,
+) {
+    let (in_flight, stall) = (affinity.activity.begin_request(), worker.live.snapshot().settings().timeouts.stall);
     tokio::task::spawn_local(async move {
+        let mut abandoned_at = None;
         loop {
-            let finished =
-                poll_fn(
-                    |cx| {
-                        if connection.drive(cx) && !connection.is_ready() { Poll::Pending } else { Poll::Ready(()) }
-                    },
-                );
+            let finished = poll_fn(|cx| {
+                let is_open = connection.drive(cx);
+                // hyper is ready for another request while the last bytes may still be in its buffer.
+                let is_done = !is_open || (connection.is_ready() && !connection.is_blocked());
+                if is_done { Poll::Ready(is_open) } else { Poll::Pending }
+            });
             match timeout(CLIENT_CHECK_INTERVAL, finished).await {
-                Ok(()) => break,
-                Err(_) if client.signals.abort.get() => return,
-                Err(_) => {}
+                Ok(true) => break,
+                Ok(false) => return,
+                Err(_) if !affinity.activity.signals.abort.get() => {}
+                // The client has gone. What it had finished sending should still arrive.
+                Err(_) if upload.is_complete() && abandoned_at.get_or_insert_with(Instant::now).elapsed() < stall => {}
+                Err(_) => return,
             }
         }
+        affinity.release(connection);
         drop(in_flight);
-        // hyper is ready for another request while the last bytes may still be in its buffer.
-        let closed = poll_fn(|cx| if connection.drive(cx) { Poll::Pending } else { Poll::Ready(()) });
-        let _ = timeout(CLIENT_CHECK_INTERVAL * 2, closed).await;
     });
 }

@@ -63,7 +63,9 @@ pub async fn send(
     if reason == Some(Reason::HTTP_1_1_REQUIRED) {
         affinity.origin_protocol.set(OriginProtocol::Http1Required);
     }
-    let failure = if is_unprocessed {
+    let failure = if reason == Some(Reason::HTTP_1_1_REQUIRED) {
+        FailureKind::Http1Required.because("the origin requires HTTP/1.1")
+    } else if is_unprocessed {
         FailureKind::StreamRefused.because("the origin turned the request away")
     } else {
         failure_of(&error)

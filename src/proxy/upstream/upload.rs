@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::Sleep;
 
 use super::io::IoControl;
+use crate::proxy::error::Refusal;
+use crate::proxy::judge::{PolicyWatch, TransferWatch};
 use crate::proxy::net::Backpressure;
 use crate::proxy::worker::Activity;
 
@@ -28,9 +31,9 @@ pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One attempt to send the body. The default is no body.
 #[derive(Default)]
-pub struct Upload(Option<Box<Attempt>>);
+pub struct Upload(Option<Box<UploadAttempt>>);
 
-struct Attempt {
+struct UploadAttempt {
     progress: Rc<UploadProgress>,
     number: u8,
     /// What earlier attempts took, which goes first.
@@ -45,7 +48,11 @@ struct Attempt {
 pub struct UploadProgress {
     body: RefCell<Option<Incoming>>,
     activity: Rc<Activity>,
+    watch: RefCell<TransferWatch>,
+    /// Of the connection that carries it.
+    pub(super) address: Cell<Option<IpAddr>>,
     bytes: Cell<u64>,
+    is_complete: Cell<bool>,
     attempts: Cell<u8>,
     /// All that has been taken from the body, while that is little.
     taken: RefCell<Option<Vec<u8>>>,
@@ -60,8 +67,14 @@ struct GoAhead {
 }
 
 impl Upload {
+    /// An upload may last as long as any download, so a change of rules must reach it too.
     #[inline]
-    pub fn of(request: Request<Incoming>, activity: &Rc<Activity>, expects_continue: bool) -> Request<Self> {
+    pub fn of(
+        request: Request<Incoming>,
+        activity: &Rc<Activity>,
+        expects_continue: bool,
+        watch: impl FnOnce() -> PolicyWatch,
+    ) -> Request<Self> {
         if request.body().is_end_stream() {
             return request.map(|_| Self(None));
         }
@@ -72,13 +85,16 @@ impl Upload {
             let progress = Rc::new(UploadProgress {
                 body: RefCell::new(Some(body)),
                 activity: activity.clone(),
+                watch: RefCell::new(TransferWatch::new(watch())),
+                address: Cell::new(None),
                 bytes: Cell::new(0),
+                is_complete: Cell::new(false),
                 attempts: Cell::new(0),
                 taken: RefCell::new(None),
                 go_ahead: RefCell::new(go_ahead),
                 is_being_sent: Cell::new(true),
             });
-            Self(Some(Box::new(Attempt::new(progress, Bytes::new()))))
+            Self(Some(Box::new(UploadAttempt::new(progress, Bytes::new()))))
         });
         if expects_continue {
             hyper::ext::on_informational(&mut request, move |response| {
@@ -106,6 +122,16 @@ impl UploadProgress {
         self.bytes.get()
     }
 
+    /// Whether the client has sent all of it.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete.get()
+    }
+
+    /// Why a change of rules has cut it, if one has. The caller must then record that.
+    pub fn take_refusal(&self) -> Option<Refusal> {
+        self.watch.borrow_mut().take_refusal()
+    }
+
     /// Until hyper has taken the whole body, or given up on it.
     pub fn is_being_sent(&self) -> bool {
         self.is_being_sent.get()
@@ -126,7 +152,7 @@ impl UploadProgress {
         let replayed = Bytes::copy_from_slice(self.taken.borrow().as_ref()?);
         self.attempts.set(self.attempts.get() + 1);
         self.is_being_sent.set(true);
-        Some(Upload(Some(Box::new(Attempt::new(self.clone(), replayed)))))
+        Some(Upload(Some(Box::new(UploadAttempt::new(self.clone(), replayed)))))
     }
 
     fn poll_frame(&self, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
@@ -139,7 +165,8 @@ impl UploadProgress {
         *go_ahead = None;
         let mut body = self.body.borrow_mut();
         let Some(source) = &mut *body else { return Poll::Ready(None) };
-        let frame = ready!(Pin::new(source).poll_frame(cx));
+        let frame = ready!(Pin::new(&mut *source).poll_frame(cx));
+        self.is_complete.set(frame.is_none() || source.is_end_stream());
         self.activity.note_progress();
         let mut taken = self.taken.borrow_mut();
         match frame.as_ref().map(|frame| frame.as_ref().ok().and_then(Frame::data_ref)) {
@@ -166,6 +193,7 @@ impl Body for Upload {
         if attempt.number != attempt.progress.attempts.get() {
             return Poll::Ready(Some(Err("the request is being sent again".into())));
         }
+        ready!(attempt.progress.watch.borrow_mut().poll_allowed(cx, attempt.progress.address.get()))?;
         if !attempt.replayed.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut attempt.replayed)))));
         }
@@ -191,7 +219,7 @@ impl Body for Upload {
     }
 }
 
-impl Attempt {
+impl UploadAttempt {
     fn new(progress: Rc<UploadProgress>, replayed: Bytes) -> Self {
         Self { number: progress.attempts.get(), progress, replayed, control: None, gathered: VecDeque::new() }
     }
@@ -222,7 +250,7 @@ impl Attempt {
     }
 }
 
-impl Drop for Attempt {
+impl Drop for UploadAttempt {
     fn drop(&mut self) {
         let progress = &self.progress;
         if self.number == progress.attempts.get() {

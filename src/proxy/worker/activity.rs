@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::config::Timeouts;
-use crate::proxy::limits::Reach;
+use crate::proxy::limits::{ConnectionPermit, Reach};
 use crate::proxy::net::Backpressure;
 
 /// After this, an idle connection gives up its buffers, and gives way if its place is needed.
@@ -18,7 +18,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// In a drain, a tunnel closes once it has been silent this long.
 const DRAIN_SILENCE: Duration = Duration::from_secs(2);
-/// Or this long, if the client spoke last and so may be waiting for an answer.
+/// Or this long, if the client may be waiting for an answer.
 const DRAIN_SILENCE_AFTER_REQUEST: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub enum Phase {
     /// Between requests, with no buffers.
     Parked,
     /// A tunnel that is open both ways and holds no bytes.
-    Relaying { client_spoke_last: bool },
+    Relaying { may_await_answer: bool },
     /// A tunnel that is half closed, or whose receiver is not reading.
     RelayBlocked,
 }
@@ -58,6 +58,14 @@ pub struct Activity {
     has_moved: Cell<bool>,
     quiet: Cell<Duration>,
     pub(super) waker: OnceCell<Waker>,
+    _stream: Option<StreamPlace>,
+}
+
+/// An HTTP/2 stream keeps this for as long as anything of it is left, such as an upload that has had its answer.
+pub struct StreamPlace {
+    /// A lone stream has its connection's.
+    pub _permit: Option<ConnectionPermit>,
+    pub _on_connection: InFlightGuard,
 }
 
 /// What the worker wants of the task. Each comes with a wake.
@@ -77,7 +85,7 @@ pub struct Signals {
 pub struct InFlightGuard(Rc<Activity>);
 
 impl Activity {
-    pub fn new(peer: Peer) -> Rc<Self> {
+    pub fn new(peer: Peer, stream: Option<StreamPlace>) -> Rc<Self> {
         Rc::new(Self {
             peer,
             phase: Cell::default(),
@@ -92,6 +100,7 @@ impl Activity {
             has_moved: Cell::new(true),
             quiet: Cell::default(),
             waker: OnceCell::new(),
+            _stream: stream,
         })
     }
 
@@ -112,11 +121,6 @@ impl Activity {
     /// Since the last tick.
     pub fn has_just_moved(&self) -> bool {
         self.has_moved.get()
-    }
-
-    /// Has the task dropped, which resets its connections.
-    pub fn abort(&self) {
-        self.raise(&self.signals.abort);
     }
 
     #[inline]
@@ -152,11 +156,13 @@ impl Activity {
         let signals = &self.signals;
         let due = match self.phase.get() {
             Phase::Relaying { .. } if quiet >= timeouts.tunnel_idle => &signals.abort,
-            Phase::Relaying { client_spoke_last: false } if is_draining && quiet >= DRAIN_SILENCE => &signals.close,
+            Phase::Relaying { may_await_answer: false } if is_draining && quiet >= DRAIN_SILENCE => &signals.close,
             Phase::Relaying { .. } if is_draining && quiet >= DRAIN_SILENCE_AFTER_REQUEST => &signals.close,
             Phase::RelayBlocked if quiet >= timeouts.stall.min(timeouts.tunnel_idle) => &signals.abort,
             Phase::Relaying { .. } | Phase::RelayBlocked => return,
             _ if self.is_awaiting_request() => match quiet {
+                // An HTTP/2 client that is not reading never confirms a GOAWAY.
+                _ if is_draining && quiet >= DRAIN_SILENCE => &signals.abort,
                 _ if quiet >= timeouts.head + CLOSE_TIMEOUT => &signals.abort,
                 _ if quiet >= timeouts.head => &signals.close,
                 _ if has_just_idled => &signals.park,
@@ -188,6 +194,12 @@ impl Activity {
     pub(super) fn evict(&self) {
         let may_close = self.is_awaiting_request() && !self.signals.close.get();
         self.raise(if may_close { &self.signals.close } else { &self.signals.abort });
+    }
+}
+
+impl Clone for InFlightGuard {
+    fn clone(&self) -> Self {
+        self.0.begin_request()
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Downstream {
 
 impl Downstream {
     pub fn new(worker: &'static Worker, peer: Peer) -> Self {
-        Self { worker, activity: Activity::new(peer) }
+        Self { worker, activity: Activity::new(peer, None) }
     }
 
     #[inline]

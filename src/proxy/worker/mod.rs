@@ -5,7 +5,7 @@ mod downstream;
 mod shared;
 mod state;
 
-pub use activity::{Activity, InFlightGuard, Peer, Phase};
+pub use activity::{Activity, InFlightGuard, Peer, Phase, StreamPlace};
 pub use downstream::Downstream;
 pub use shared::{Order, Shared};
 pub use state::Worker;

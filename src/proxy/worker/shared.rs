@@ -26,13 +26,14 @@ pub struct Shared {
     pub via: HeaderValue,
     pub mailboxes: Vec<UnboundedSender<Order>>,
     admission: Admission,
-    memory: MemoryBudget,
+    pub memory: MemoryBudget,
     is_draining: AtomicBool,
 }
 
 pub enum Order {
     Serve(TcpStream, Peer, ConnectionPermit),
     Evict(Eviction),
+    RelieveMemory,
     ClosePool,
     Drain,
     Stop,
@@ -57,26 +58,21 @@ impl Shared {
 
     /// If there is no room, some is being made, so it is worth asking again soon.
     pub fn admit(&'static self, client: IpAddr) -> Result<ConnectionPermit, Shortage> {
+        if self.memory.sheds(client) {
+            return Err(Shortage::Memory);
+        }
         let snapshot = self.live.snapshot();
-        let (permit, eviction) = self.admission.admit(client, &snapshot.settings().limits, self.memory.pressure());
+        // A client that will only be turned away takes nobody's place.
+        let (permit, eviction) =
+            self.admission.admit(client, &snapshot.settings().limits, snapshot.policy.serves(client));
         if let Some(eviction) = eviction {
             self.broadcast(|| Order::Evict(eviction));
         }
         permit
     }
 
-    /// Whether this client's new requests are refused for want of memory.
-    #[inline]
-    pub fn sheds(&self, client: IpAddr) -> bool {
-        self.admission.sheds(client, self.memory.pressure())
-    }
-
     pub fn measure_memory(&self) -> Pressure {
         self.memory.measure(&self.live.snapshot().settings().limits, self.admission.places_taken())
-    }
-
-    pub fn eviction_for_memory(&self, pressure: Pressure) -> Eviction {
-        self.admission.eviction_for_memory(pressure)
     }
 
     pub fn report_shortage(&self, cause: impl std::fmt::Display) {

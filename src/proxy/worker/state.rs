@@ -1,6 +1,8 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use super::activity::Activity;
 use super::shared::Shared;
 use crate::live::Live;
 use crate::observe::Recorder;
-use crate::proxy::limits::{Eviction, Pressure};
+use crate::proxy::limits::{Eviction, MIN_HEAVY_PLACES, Pressure, Reach};
 
 /// Memory is measured each time that this many connections or buffers may have been added.
 const GROWTHS_PER_MEASURE: u32 = 64;
@@ -79,10 +81,28 @@ impl Worker {
         }
     }
 
+    /// Idle tunnels cost next to nothing, so the client at fault is the one with the most that hold buffers.
     pub fn relieve_memory(&self) {
-        let pressure = self.shared.measure_memory();
-        if pressure != Pressure::Normal {
-            self.evict(self.shared.eviction_for_memory(pressure));
+        let reach = match self.shared.measure_memory() {
+            Pressure::Normal => return,
+            Pressure::High => Reach::Idle,
+            Pressure::Critical => Reach::Buffered,
+        };
+        let mut buffered = HashMap::<IpAddr, usize>::new();
+        for (_, activity) in self.activities.borrow().iter().filter(|(_, activity)| activity.is_within(Reach::Buffered))
+        {
+            *buffered.entry(activity.peer.address).or_default() += 1;
+        }
+        // The other workers have about as many.
+        let workers = self.shared.mailboxes.len();
+        let total = buffered.values().sum::<usize>() * workers;
+        let heaviest = buffered.into_iter().map(|(client, held)| (held * workers, client)).max();
+        match heaviest.filter(|(held, _)| *held >= MIN_HEAVY_PLACES.max(2 * workers)) {
+            Some((held, client)) => {
+                self.shared.memory.blame(client);
+                self.evict(Eviction::among(held, Some(client), reach));
+            }
+            None => self.evict(Eviction::among(total, None, reach)),
         }
     }
 

@@ -153,7 +153,48 @@ async fn an_origin_that_requires_http_1_gets_it() {
         let seen = String::from_utf8(client.fetch("/a", b"payload").await.unwrap().body).unwrap();
         assert_has(&seen, &["POST /a HTTP/1.1", "Host: localhost", "Connection: TE", "payload"]);
     }
+    let (response, mut upload) = client.begin_upload("GET", "/search").await;
+    upload.send_data("query".into(), true).unwrap();
+    assert_has(&String::from_utf8(Http2Answer::of(response).await.unwrap().body).unwrap(), &["GET /search", "query"]);
     assert_eq!(site.connections(), 2);
+}
+
+#[tokio::test]
+async fn an_upload_that_has_had_its_answer_keeps_its_place() {
+    let answer_early = |mut request: Request<RecvStream>, mut respond: SendResponse<Bytes>| async move {
+        respond.send_response(Response::new(()), true)?;
+        read_all(request.body_mut()).await.map(drop)
+    };
+    let site = Http2Site::raw(move |_, stream| serve_streams(stream, answer_early)).await;
+    let proxy = site.proxy("limits.connections_per_client = 2");
+    let (client, mut uploads, mut statuses) = (site.client(&proxy).await, Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let (response, upload) = client.begin_upload("POST", "/").await;
+        statuses.push(response.await.unwrap().status().as_u16());
+        uploads.push(upload);
+    }
+    assert_eq!(statuses, [200, 200, 503]);
+}
+
+#[tokio::test]
+async fn the_tail_of_an_answer_waits_for_a_paused_reader() {
+    let site = site().await;
+    let proxy = site.proxy("timeouts.head = '500ms'");
+    let client = site.client(&proxy).await;
+    let response = client.begin("/", &[0; 70_000]).await;
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    assert_eq!(Http2Answer::of(response).await.unwrap().body.len(), 70_000);
+}
+
+#[tokio::test]
+async fn a_client_that_is_not_reading_does_not_hold_up_a_drain() {
+    let site = site().await;
+    let mut proxy = site.proxy("shutdown.drain = '10m'");
+    let client = site.client(&proxy).await;
+    client.fetch("/", b"").await.unwrap();
+    proxy.signal(rustix::process::Signal::TERM);
+    // This blocks the test's runtime, so the client answers nothing.
+    assert_eq!(proxy.exit_code(), Some(0));
 }
 
 #[tokio::test]

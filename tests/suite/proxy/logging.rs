@@ -110,3 +110,15 @@ fn every_400_is_logged() {
     }
     assert!(proxy.log(2).iter().all(|entry| entry["status"] == 400 && entry["error"].is_string()));
 }
+
+#[test]
+fn a_request_whose_client_leaves_is_logged_all_the_same() {
+    let origin = Origin::raw(|mut wire| wire.rest().map(drop));
+    let proxy = Sandbox::new("enforce = false", "127.0.0.1").start();
+    let mut wire = proxy.wire();
+    wire.send(format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/"))).reset_on_close();
+    eventually("it has gone out", || origin.connections() == 1);
+    drop(wire);
+    let entry = &proxy.log(1)[0];
+    assert_eq!(json!([entry["verdict"], entry["status"]]), json!(["would-block", 0]));
+}

@@ -85,6 +85,12 @@ fn a_partial_head_holds_64_kb_beyond_itself() {
 #[test]
 fn near_its_budget_the_proxy_sheds_the_heavy_client_and_serves_the_others() {
     let (proxy, origin) = (Sandbox::new("workers = 1\nlimits.memory = '16MiB'", "ads.test").start(), endless_origin());
+    // This client has more connections than the heavy one will, and they hold nothing.
+    let (echo, light) = (Origin::echo(), [127, 0, 0, 2]);
+    let mut tunnels: Vec<_> = (0..300).map(|_| Wire::from(light, proxy.address)).collect();
+    for wire in &mut tunnels {
+        wire.send(format!("CONNECT {} HTTP/1.1\r\n\r\n", echo.address)).head().unwrap();
+    }
     let (mut held, mut refusals) = (Vec::new(), 0);
     for _ in 0..500 {
         let mut wire = stalled_download(&proxy, &origin);
@@ -101,8 +107,11 @@ fn near_its_budget_the_proxy_sheds_the_heavy_client_and_serves_the_others() {
     assert!(held.len() >= 64 && refusals > 0, "{} held and {refusals} refused", held.len());
     assert_eq!(proxy.admin_get("/healthz").status(), 200);
     eventually("another client is served", || {
-        Wire::from([127, 0, 0, 2], proxy.address).get("http://ads.test/", "").status() == 403
+        Wire::from(light, proxy.address).get("http://ads.test/", "").status() == 403
     });
+    for wire in &mut tunnels {
+        wire.assert_echoes(b"\0");
+    }
     drop(held);
     eventually("so is the first", || proxy.status("http://ads.test/") == 403);
 }

@@ -87,8 +87,51 @@ fn a_reload_ends_a_transfer_that_it_denies_in_either_direction() {
     eventually("the upload is under way", || origin.connections() == 4);
     proxy.sandbox.write("ads.txt", "127.0.0.1/bad");
     proxy.reload();
-    for mut wire in [download, tunnelled, upload] {
-        wire.assert_ended();
+    download.assert_ended();
+    tunnelled.assert_ended();
+    assert_eq!(upload.message().unwrap().status(), 403);
+    drop(upload);
+    for entry in proxy.log(3) {
+        assert_eq!((entry["verdict"].as_str(), entry["address"].as_str()), (Some("block"), Some("127.0.0.1")));
+        assert!(entry["bytes_up"] == 4 || entry["bytes_down"] == 4, "{entry}");
     }
     eventually("one is left", || proxy.metric("connections") == 1.0);
+}
+
+#[test]
+fn an_upload_that_has_had_its_answer_is_still_judged_by_its_address() {
+    let (report, received) = std::sync::mpsc::channel();
+    let origin = Origin::raw(move |mut wire| {
+        wire.head()?;
+        wire.bytes(2)?;
+        report.send(wire.send(ok("")).rest()?).map_err(std::io::Error::other)
+    });
+    let proxy = Sandbox::new("", "").start();
+    let mut wire = proxy.wire();
+    wire.send(format!("PUT http://{}/ HTTP/1.1\r\nContent-Length: 8\r\n\r\nok", origin.named())).message().unwrap();
+    proxy.sandbox.configure("guard.private_destinations = 'block'");
+    proxy.reload();
+    wire.send("secret");
+    assert_eq!(received.recv_timeout(TIMEOUT).unwrap(), b"");
+    assert_eq!(proxy.log(1)[0]["list"], "guard");
+}
+
+#[test]
+fn an_early_answer_keeps_an_authenticated_connection_or_says_that_it_closes() {
+    let origin = Origin::raw(|mut wire| {
+        loop {
+            let head = wire.head()?;
+            let closing = if head.target() == "/close" { "Connection: close\r\n" } else { "" };
+            wire.send(format!("HTTP/1.1 401 No\r\n{closing}Content-Length: 0\r\n\r\n")).body(head)?;
+        }
+    });
+    let proxy = Sandbox::new("", "").start();
+    let mut wire = proxy.wire();
+    for (path, connection) in [("/", None), ("/close", Some("close"))] {
+        let head = format!("PUT {} HTTP/1.1\r\nAuthorization: NTLM a\r\nContent-Length: 4\r\n\r\nda", origin.url(path));
+        assert_eq!(wire.send(head).message().unwrap().header("connection"), connection);
+        wire.send("ta");
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
+    assert_eq!(origin.connections(), 1);
 }

@@ -114,3 +114,18 @@ fn idle_tunnels_and_connections_do_not_hold_up_a_drain() {
     assert_eq!(proxy.exit_code(), Some(0));
     assert_eq!(used.rest().unwrap(), b"");
 }
+
+#[test]
+fn a_drain_waits_for_an_answer_that_only_tls_chatter_has_come_before() {
+    let origin = Origin::raw(|mut wire| {
+        wire.bytes(1)?;
+        wire.send([23; 500]);
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        wire.send("answer").rest().map(drop)
+    });
+    let proxy = Sandbox::new("", "").start();
+    let mut wire = proxy.tunnel(origin.address);
+    wire.send(client_hello("fine.test")).bytes(500).unwrap();
+    proxy.signal(Signal::TERM);
+    assert_eq!(wire.bytes(6).unwrap(), b"answer");
+}

@@ -182,3 +182,30 @@ fn a_quiet_tunnel_lasts_until_its_own_limit() {
     wire.assert_echoes(b"\0");
     wire.assert_ended();
 }
+
+#[test]
+fn a_plain_tunnel_keeps_its_own_origin_connection_and_closes_it() {
+    let (report, ended) = channel();
+    let origin = Origin::raw(move |mut wire| {
+        let mut paths = Vec::new();
+        while let Ok(request) = wire.message() {
+            paths.push(request.target().to_owned());
+            wire.send(ok(""));
+        }
+        report.send(paths).map_err(std::io::Error::other)
+    });
+    let proxy = Sandbox::new("workers = 1", "").start();
+    let [mut first, mut second] = [(); 2].map(|()| proxy.tunnel(origin.address));
+    first.get("/login", "");
+    second.get("/other", "");
+    first.get("/me", "");
+    drop(first);
+    assert_eq!(ended.recv_timeout(TIMEOUT).unwrap(), ["/login", "/me"]);
+}
+
+#[test]
+fn a_request_with_any_form_of_target_is_judged() {
+    let (proxy, origin) = (proxy(), Origin::hello());
+    assert_eq!(proxy.tunnel(origin.address).get("ws://localhost/secret", "").status(), 403);
+    assert!(origin.requests().is_empty());
+}

@@ -35,7 +35,7 @@ struct Differences {
 impl Differences {
     fn note(&mut self, what: String, reasons: &[(&'static str, bool)]) {
         for (reason, _) in reasons {
-            _ = self.explained.entry(reason).or_default()
+            self.explained.entry(reason).or_default();
         }
         match reasons.iter().find(|(_, applies)| *applies) {
             Some((reason, _)) => *self.explained.entry(reason).or_default() += 1,

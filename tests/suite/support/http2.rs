@@ -119,6 +119,12 @@ impl Http2Client {
         response
     }
 
+    /// With a body that is left open.
+    pub async fn begin_upload(&self, method: &str, path: &str) -> (ResponseFuture, h2::SendStream<Bytes>) {
+        let request = Request::builder().method(method).uri(format!("https://localhost{path}")).body(()).unwrap();
+        self.0.clone().ready().await.unwrap().send_request(request, false).unwrap()
+    }
+
     pub async fn fetch(&self, path: &str, body: &[u8]) -> Result<Http2Answer, h2::Error> {
         Http2Answer::of(self.begin(path, body).await).await
     }
