@@ -53,6 +53,13 @@ def bloomgate_with_dashboard(work: Path, domains: Path) -> Command:
     return ["sh", "-c", f"( (while sleep 2 && taskset -c 1 {poll}; do :; done) & ); exec {' '.join(map(str, command))}"]
 
 
+def bloomgate_in_sidecar(work: Path, domains: Path) -> Command:
+    """It is shown a cgroup with the sidecar's limit. Nothing enforces that, so the peak shows whether it keeps to it."""
+    command = " ".join(map(str, bloomgate(work, domains)))
+    limit = f"mount -t tmpfs tmpfs /sys/fs/cgroup && echo {192 << 20} > /sys/fs/cgroup/memory.max"
+    return ["unshare", "--mount", "sh", "-c", f"{limit} && exec {command}"]
+
+
 def authority(work: Path) -> Path:
     run([BLOOMGATE, "ca", "init", "--config", "/dev/null"], env={"BLOOMGATE_STATE_DIR": str(work / "state")})
     return work / "state"
@@ -125,7 +132,7 @@ listen bench
 
 PEERS = {
     "bloomgate": Peer(bloomgate, f"{TUNNELS} {HTTP} reload rebuild stalled"),
-    "bloomgate-192-mib": Peer(lambda work, domains: bloomgate(work, domains, "limits.memory = '192MiB'"), "flood"),
+    "bloomgate-192-mib": Peer(bloomgate_in_sidecar, "flood"),
     "bloomgate-logging": Peer(lambda work, domains: bloomgate(work, domains, access="all"), "forward deny"),
     "bloomgate-dashboard": Peer(bloomgate_with_dashboard, "forward deny"),
     "bloomgate-2-workers": Peer(bloomgate, "forward deny", cpus="0,1"),

@@ -6,11 +6,14 @@
 use std::cell::Cell;
 use std::task::{Context, Poll};
 
+use super::shortfall::{note_shortfall, trusted};
 use super::stream::Stream;
 use crate::os::sockets::send_room;
 
 /// So much may be queued whatever the room.
 const MIN_WINDOW_BYTES: usize = 12 << 10;
+/// A step may pass its window by a piece, so a smaller one that does not fit shows nothing.
+const MAX_OVERSHOOT_BYTES: usize = 64 << 10;
 pub const MAX_WINDOW_BYTES: usize = 255 << 10;
 
 /// Shared by a stream and the body that is written to it. One task must poll both.
@@ -33,14 +36,14 @@ impl Backpressure {
     /// How much may be read from the sender, with no risk of having to hold it.
     #[inline]
     pub fn room(&self) -> Option<usize> {
-        self.window.get().map(|window| window.saturating_sub(self.queued.get()))
+        self.window.get().map(|window| trusted(window).saturating_sub(self.queued.get()))
     }
 
     /// Ready when the body may yield another piece.
     #[inline]
     pub fn poll_ready(&self) -> Poll<()> {
         let is_full =
-            self.is_blocked.get() || self.queued.get() >= self.window.get().unwrap_or(0).max(MIN_WINDOW_BYTES);
+            self.is_blocked.get() || self.queued.get() >= self.window.get().map_or(0, trusted).max(MIN_WINDOW_BYTES);
         self.is_body_waiting.set(is_full);
         if is_full { Poll::Pending } else { Poll::Ready(()) }
     }
@@ -53,8 +56,12 @@ impl Backpressure {
     #[inline]
     pub fn note_write(&self, is_blocked: bool) {
         self.is_blocked.set(is_blocked);
-        if is_blocked {
-            self.window.set(self.window.get().and(Some(0)));
+        if is_blocked && let Some(window) = self.window.get() {
+            // A task that has used up its turn is told to wait too, whatever the socket's state.
+            if window.min(self.queued.get()) > MAX_OVERSHOOT_BYTES && tokio::task::coop::has_budget_remaining() {
+                note_shortfall();
+            }
+            self.window.set(Some(0));
         }
     }
 

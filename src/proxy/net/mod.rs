@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod read_ahead;
+mod shortfall;
 mod socket;
 mod stream;
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
+use super::shortfall::trusted;
 use super::stream::Stream;
 
 /// Just short of a power of two, which holds hyper's buffer at that size.
@@ -31,7 +32,7 @@ impl ReadAhead {
     ) -> Poll<io::Result<usize>> {
         let mut taken = 0;
         if self.0.is_empty() {
-            let room = room.unwrap_or(MAX_PIECE_BYTES);
+            let room = room.map_or(MAX_PIECE_BYTES, trusted);
             if room <= MAX_PIECE_BYTES || !stream.is_plain() {
                 let before = buffer.filled().len();
                 ready!(

@@ -7,6 +7,9 @@ use crate::support::*;
 
 const CLIENTS: usize = 200;
 
+/// Together, these tests would use up the memory that the system allows for sockets.
+static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 fn endless_origin() -> Origin {
     Origin::raw(|mut wire| {
         socket2::SockRef::from(wire.socket()).set_send_buffer_size(64 << 10)?;
@@ -36,6 +39,7 @@ fn await_standstill(proxy: &Running) {
 /// Checks what each of many such clients holds, and that it all comes back.
 #[track_caller]
 fn assert_each_holds(kilobytes: usize, stall: impl Fn(&Running) -> Wire) {
+    let _turn = ONE_AT_A_TIME.lock();
     let proxy = Sandbox::new("workers = 1", "").start();
     let before = proxy.heap_kilobytes();
     let wires: Vec<_> = (0..CLIENTS).map(|_| stall(&proxy)).collect();
@@ -59,13 +63,14 @@ fn a_stalled_download_holds_64_kb() {
 #[test]
 fn a_stalled_upload_holds_64_kb() {
     let origin = Origin::raw(|_wire| {
-        std::thread::sleep(TIMEOUT);
+        std::thread::sleep(TIMEOUT * 4);
         Ok(())
     });
     // Only Linux says how much room the origin has. Without that, one more piece is read.
     let kilobytes = if std::env::var_os("BLOOMGATE_PORTABLE").is_some() { 64 + 16 } else { 64 };
     assert_each_holds(kilobytes, |proxy| {
         let mut wire = proxy.wire();
+        socket2::SockRef::from(wire.socket()).set_send_buffer_size(256 << 10).unwrap();
         wire.socket().set_write_timeout(Some(Duration::from_millis(10))).unwrap();
         wire.send(format!("PUT {} HTTP/1.1\r\nContent-Length: 99000000\r\n\r\n", origin.url("/")))
             .send(vec![0; 12 << 20]);
@@ -84,6 +89,7 @@ fn a_partial_head_holds_64_kb_beyond_itself() {
 
 #[test]
 fn near_its_budget_the_proxy_sheds_the_heavy_client_and_serves_the_others() {
+    let _turn = ONE_AT_A_TIME.lock();
     let (proxy, origin) = (Sandbox::new("workers = 1\nlimits.memory = '16MiB'", "ads.test").start(), endless_origin());
     // This client has more connections than the heavy one will, and they hold nothing.
     let (echo, light) = (Origin::echo(), [127, 0, 0, 2]);
