@@ -9,7 +9,8 @@ use serde::Deserialize;
 use super::list::ListTable;
 use super::secret::Secret;
 use super::values::{
-    Clients, Destination, ListenAddress, Parent, address_or_off, bounded, names, one_or_many, parent, period,
+    Clients, Destination, ListenAddress, Parent, address_or_off, bounded, memory_size, names, one_or_many, parent,
+    period,
 };
 use crate::canonical::Host;
 use crate::filter::Kind;
@@ -223,6 +224,7 @@ pub struct Limits {
     #[serde(deserialize_with = "bounded::<_, 8192, 1_048_576>")]
     pub head_bytes: usize,
     /// `None` means the cgroup's limit, and zero means none.
+    #[serde(deserialize_with = "memory_size")]
     pub memory: Option<bytesize::ByteSize>,
 }
 

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytesize::ByteSize;
 use ipnet::IpNet;
 use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error, SeqAccess, Visitor};
@@ -226,6 +227,15 @@ pub(super) fn bounded<'de, D: Deserializer<'de>, const MIN: usize, const MAX: us
     Some(usize::deserialize(input)?)
         .filter(|number| (MIN..=MAX).contains(number))
         .ok_or_else(|| Error::custom(format!("must be from {MIN} to {MAX}")))
+}
+
+/// A bare `192` is a slip for megabytes, and would turn every client away.
+pub(super) fn memory_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<ByteSize>, D::Error> {
+    let size = ByteSize::deserialize(input)?;
+    if size.as_u64() != 0 && size < ByteSize::mib(8) {
+        return Err(Error::custom("must be 0, or a size of at least \"8MiB\""));
+    }
+    Ok(Some(size))
 }
 
 pub(super) fn period<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

@@ -80,7 +80,14 @@ fn set(field: &mut String, pieces: &[&str]) {
 }
 
 impl Entry {
-    pub(super) fn blank() -> Self {
+    /// With buffers that fit most requests.
+    pub(super) fn with_room() -> Self {
+        let [user, group, method, list, sni] = [24; 5].map(String::with_capacity);
+        let [url, rule, error] = [120, 40, 56].map(String::with_capacity);
+        Self { user, group, method, url, list, rule, error, sni, ..Self::blank() }
+    }
+
+    fn blank() -> Self {
         let [user, group, method, url, list, rule, error, sni] = Default::default();
         Self {
             time: SystemTime::UNIX_EPOCH,

@@ -8,6 +8,8 @@ use std::net::IpAddr;
 use super::{Entry, Outcome, Record};
 
 const PAGE_ENTRIES: usize = 64;
+/// Entries are made many at a time. One made in the midst of a flood would keep a page of its memory from going back.
+const MAX_BATCH_ENTRIES: usize = 1024;
 
 /// Blocks stand apart, so that a flood of allowed requests cannot push them out.
 #[derive(Clone, Copy)]
@@ -21,6 +23,7 @@ pub(super) struct History {
     length: usize,
     /// By [`Ring`], each with the number of entries that it has ever had.
     rings: [(VecDeque<Entry>, u64); 2],
+    spares: Vec<Entry>,
     pub hosts: Ranking<String>,
     pub clients: Ranking<IpAddr>,
 }
@@ -46,7 +49,10 @@ impl History {
         let (ring, total) = &mut self.rings[if record.denial.is_some() { Ring::Blocks } else { Ring::Others } as usize];
         *total += 1;
         let oldest = if ring.len() >= self.length { ring.pop_front() } else { None };
-        ring.push_back_mut(oldest.unwrap_or_else(Entry::blank))
+        if oldest.is_none() && self.spares.is_empty() {
+            self.spares.resize_with(self.length.clamp(1, MAX_BATCH_ENTRIES), Entry::with_room);
+        }
+        ring.push_back_mut(oldest.or_else(|| self.spares.pop()).unwrap_or_else(Entry::with_room))
     }
 
     /// Some entries from before the one numbered `before`, the newest first, and where to go on from.

@@ -55,7 +55,7 @@ impl HeadScanner {
                 State::Start | State::Method if byte.is_ascii_uppercase() || byte == b'-' => self.state = State::Method,
                 State::Method if byte == b' ' => self.state = State::Path,
                 State::Path | State::Query if byte > b' ' => {
-                    let length = bytes[at..].iter().position(|&byte| byte <= b' ').unwrap_or(bytes.len() - at);
+                    let length = memchr::memchr3(b' ', b'\r', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
                     let part = &bytes[at..at + length];
                     if let Some(repaired) = self.scan_target(part) {
                         escaped.get_or_insert_default().extend([&bytes[copied..at], &repaired].concat());
@@ -85,14 +85,14 @@ impl HeadScanner {
 
     #[inline]
     fn scan_target(&mut self, part: &[u8]) -> Option<Vec<u8>> {
-        let (mut slashes, mut is_unusual, mut has_query) = (0u8, false, false);
+        let (mut is_unusual, mut has_query) = (false, false);
         // With no early exit, the compiler makes this a few vector instructions.
         for &byte in part {
-            slashes = slashes.saturating_add(u8::from(byte == b'/'));
             has_query |= byte == b'?';
             is_unusual |= (byte >= 0x7f) | (byte == b'"') | (byte == b'<') | (byte == b'>') | (byte == b'`');
         }
-        self.slashes = self.slashes.saturating_add(slashes).saturating_add(u8::from(has_query));
+        let slashes = part.iter().filter(|&&byte| byte == b'/').take(3).count() as u8;
+        self.slashes = self.slashes.saturating_add(slashes + u8::from(has_query));
         let repaired = (is_unusual && !self.follows_blank_line).then(|| escape(part, self.state == State::Query));
         if has_query {
             self.state = State::Query;

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use hyper::server::conn::http1;
@@ -17,6 +18,9 @@ use crate::proxy::error::FailureKind;
 use crate::proxy::inbound::{Inbound, Upgraded};
 use crate::proxy::net::{MAX_WINDOW_BYTES, ReadAhead, abort};
 use crate::proxy::worker::Phase;
+
+/// So many connections on one worker.
+const CROWD: usize = 256;
 
 /// A connection that HTTP has finished with, and that carries on as something else.
 pub enum Handoff {
@@ -85,6 +89,8 @@ async fn run_hyper(io: ClientIo) -> (ClientIo, Stop) {
     // If this task is dropped, as by a change of rules or at the end of a drain, the client is reset.
     let mut connection = scopeguard::guard(connection, |cut| abort(cut.into_parts().io.inner().stream.socket()));
     let mut is_closing = false;
+    // In a crowd, most who have had one answer want no other soon. Their buffers can serve the next newcomer.
+    let mut parks_after_answer = activity.bytes_down.get() == 0 && worker.recorder.connections.load(Relaxed) > CROWD;
     let stop = poll_fn(|cx| {
         let is_draining = worker.shared.is_draining();
         if is_draining && !is_closing && activity.has_requests() && session.sequel.borrow().is_none() {
@@ -95,6 +101,10 @@ async fn run_hyper(io: ClientIo) -> (ClientIo, Stop) {
             return Poll::Ready(outcome.map_or_else(Stop::Failed, |()| Stop::Finished));
         }
         let signals = &activity.signals;
+        if parks_after_answer && activity.bytes_down.get() > 0 && !activity.has_requests() {
+            parks_after_answer = false;
+            signals.park.set(true);
+        }
         if matches!(session.sequel.borrow().as_deref(), Some(Sequel::Tunnel(_))) && !activity.backpressure.is_blocked()
         {
             Poll::Ready(Stop::Connect)

@@ -109,3 +109,8 @@ fn the_size_of_a_head_is_a_setting() {
     let status = |size| proxy.wire().get("http://ads.test/", &format!("Big: {}\r\n", "x".repeat(size))).status();
     assert_eq!([8000, 10_000].map(status), [403, 431]);
 }
+
+#[test]
+fn a_memory_limit_with_no_unit_is_refused() {
+    Sandbox::new("limits.memory = 192", "").run("validate").fails_with(&["line 1", "at least \"8MiB\""]);
+}
