@@ -54,7 +54,7 @@ def bloomgate_with_dashboard(work: Path, domains: Path) -> Command:
 
 
 def bloomgate_in_sidecar(work: Path, domains: Path) -> Command:
-    """It is shown a cgroup with the sidecar's limit. Nothing enforces that, so the peak shows whether it keeps to it."""
+    """It sees a cgroup with the sidecar's limit. Nothing enforces that, so the peak shows whether it keeps to it."""
     command = " ".join(map(str, bloomgate(work, domains)))
     limit = f"mount -t tmpfs tmpfs /sys/fs/cgroup && echo {192 << 20} > /sys/fs/cgroup/memory.max"
     return ["unshare", "--mount", "sh", "-c", f"{limit} && exec {command}"]
