@@ -51,6 +51,9 @@ use crate::live::Live;
 
 /// For name lookups, which cannot be cancelled, and for index reads that must wait for a disk.
 const MAX_BLOCKING_THREADS: usize = Resolver::MAX_LOOKUPS + 64;
+/// What the process holds open before any client comes.
+const OWN_DESCRIPTORS: usize = 20;
+const DESCRIPTORS_PER_WORKER: usize = 4;
 const DRAIN_POLL: Duration = Duration::from_millis(20);
 const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -61,8 +64,9 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a worker for each of the observer's recorders.
     pub fn start(live: &'static Live, listeners: Vec<TcpListener>) -> Result<Self> {
-        let descriptors = crate::os::files::raise_descriptor_limit() as usize;
         let recorders = &live.observer.recorders;
+        let in_use = OWN_DESCRIPTORS + listeners.len() + recorders.len() * DESCRIPTORS_PER_WORKER;
+        let descriptors = (crate::os::files::raise_descriptor_limit() as usize).saturating_sub(in_use);
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) = recorders.iter().map(|_| unbounded_channel()).unzip();
         let shared: &'static Shared = Box::leak(Box::new(Shared::new(live, descriptors, mailboxes)?));
         let mut dealt: Vec<_> = recorders.iter().map(|_| Vec::new()).collect();

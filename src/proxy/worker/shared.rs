@@ -44,13 +44,13 @@ impl Shared {
         let reserved = (descriptors / 3).min(MAX_RESERVED_DESCRIPTORS).min(400 + descriptors / 32);
         Ok(Self {
             live,
-            resolver: Resolver::new(reserved / 2),
+            resolver: Resolver::new(reserved / 2 + 1),
             password_checks: Turns::default(),
             waiting_room: Shares::new(reserved / 4 + 2),
             via: format!("1.1 bloomgate-{:08x}", fastrand::u32(..)).try_into()?,
             mailboxes,
             // Each may need a second descriptor, for its origin.
-            admission: Admission::new((descriptors - reserved) / 2),
+            admission: Admission::new(((descriptors - reserved) / 2).max(1)),
             memory: MemoryBudget::new(),
             is_draining: false.into(),
         })
