@@ -16,7 +16,7 @@ use super::worker::{Order, Peer, Worker};
 
 /// A connection that finds no room waits this long for an eviction, this many times.
 const RETRY_INTERVAL: Duration = Duration::from_millis(25);
-const RETRIES: usize = 3;
+const RETRIES: usize = 4;
 
 pub async fn accept_forever(host: &'static Worker, listener: TcpListener) {
     let shared = host.shared;

@@ -12,7 +12,7 @@ use crate::config::Limits;
 /// A client with fewer places never loses one that is in use.
 pub const MIN_HEAVY_PLACES: usize = 16;
 /// Light clients may pass the limit by this much while a heavy one's connections are being ended.
-const MAX_OVERDRAFT: usize = 8;
+const MAX_OVERDRAFT: usize = 16;
 /// An eviction takes one in this many, so that the next few newcomers need none.
 const EVICTED_ONE_IN: usize = 32;
 /// Finding the heaviest client reads every client's count.

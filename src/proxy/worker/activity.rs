@@ -14,6 +14,8 @@ use crate::proxy::net::Backpressure;
 
 /// After this, an idle connection gives up its buffers, and gives way if its place is needed.
 const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// After this, a tunnel or a stalled transfer gives way to its own client's new connections.
+const SILENT_AFTER: Duration = Duration::from_secs(10);
 /// How long a connection that has been told to close may take over it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// In a drain, a tunnel closes once it has been silent this long.
@@ -184,7 +186,9 @@ impl Activity {
         match reach {
             _ if self.signals.abort.get() => false,
             Reach::Idle => is_quiet && self.is_awaiting_request(),
-            Reach::Quiet => is_quiet && !is_waiting_for_origin,
+            Reach::Quiet => {
+                (is_quiet && self.is_awaiting_request()) || (self.quiet() >= SILENT_AFTER && !is_waiting_for_origin)
+            }
             Reach::Buffered => matches!(phase, Phase::Http | Phase::RelayBlocked),
             Reach::Any => true,
         }
