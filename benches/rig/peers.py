@@ -141,5 +141,6 @@ PEERS = {
     "squid-bumping": Peer(squid_bumping, INSPECTED),
     "trafficserver": Peer(trafficserver, f"{TUNNELS} {HTTP.replace('deny', '')}", filters=False),
     "haproxy": Peer(haproxy, "forward crowd rich deny single download keepalive"),
+    "bare-hyper": Peer(lambda _work, _domains: [BLOOMGATE.parent / "examples/bare-hyper"], "forward crowd rich deny"),
     "floor": Peer(lambda _work, _domains: [BLOOMGATE.parent / "examples/floor"], "forward crowd deny"),
 }

@@ -99,10 +99,8 @@ pub(super) fn change(live: &Live, change: &RuleChange, adds: bool) -> Result<Rul
 fn block_caveats(live: &Live, config: &Config, own: &OwnRule) -> Result<Vec<String>> {
     let mut caveats = Vec::new();
     let is_in_scope = |name: Option<&String>| own.scope.group.is_none() || own.scope.group.as_ref() == name;
-    let is_unenforced = |group: Option<&Group>| {
-        is_in_scope(group.map(|group| &group.name))
-            && !group.and_then(|group| group.enforce).unwrap_or(config.settings.enforce)
-    };
+    let is_unenforced =
+        |group: Option<&Group>| is_in_scope(group.map(|group| &group.name)) && !config.enforces_for(group);
     if config.audiences().any(is_unenforced) {
         caveats.push("where enforce = false, it is only logged".into());
     }

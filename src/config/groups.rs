@@ -71,10 +71,13 @@ impl Config {
     /// Whether a list decides any client's requests, as opposed to being unused or only reported.
     pub fn enforces(&self, list: &List) -> bool {
         let is_enforced_for = |group: Option<&Group>| {
-            let enforce = group.and_then(|group| group.enforce).unwrap_or(self.settings.enforce);
-            (enforce || list.action == Action::ForceBlock) && self.has_list(group, list, None)
+            (self.enforces_for(group) || list.action == Action::ForceBlock) && self.has_list(group, list, None)
         };
         list.enforce && self.audiences().any(is_enforced_for)
+    }
+
+    pub fn enforces_for(&self, group: Option<&Group>) -> bool {
+        group.and_then(|group| group.enforce).unwrap_or(self.settings.enforce)
     }
 
     pub fn blocks_private_destinations(&self, group: Option<&Group>) -> bool {

@@ -17,7 +17,7 @@ impl Config {
                 "group \"{}\" blocks by default, and {state}; own rules and pauses reach it only if they name it",
                 group.name
             ));
-            if !group.enforce.unwrap_or(self.settings.enforce) {
+            if !self.enforces_for(Some(group)) {
                 notes.push(format!("group \"{}\" is open all the same, since enforce = false", group.name));
             }
         }

@@ -76,11 +76,11 @@ pub(super) fn mentions(entry: &Entry, wanted: &str) -> bool {
 }
 
 /// Counts by key. They are exact until there are too many keys; then the rarer half is forgotten.
-pub struct Ranking<K>(HashMap<K, u64>);
+pub struct Ranking<K>(HashMap<K, u64, foldhash::fast::RandomState>);
 
 impl<K> Default for Ranking<K> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 

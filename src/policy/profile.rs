@@ -36,7 +36,7 @@ impl Profile {
             missing: (0..config.lists.len()).filter(is_missing).collect(),
             default: group.and_then(|group| group.default).unwrap_or(settings.default),
             is_closed: group.is_some_and(Group::is_closed),
-            enforce: group.and_then(|group| group.enforce).unwrap_or(settings.enforce),
+            enforce: config.enforces_for(group),
             blocks_private_destinations: config.blocks_private_destinations(group),
         }
     }

@@ -20,6 +20,7 @@ pub async fn run(worker: &'static Worker, listeners: Vec<TcpListener>, mut order
     let listeners = listeners.into_iter().flat_map(tokio::net::TcpListener::from_std);
     let acceptors: Vec<_> = listeners.map(|listener| spawn_local(accept::accept_forever(worker, listener))).collect();
     spawn_local(keep_time(worker));
+    spawn_local(worker.intake.run());
     let mut changes = worker.live.changes();
     let (mut evictions, mut next_eviction) = (Vec::<Eviction>::new(), tokio::time::Instant::now());
     loop {

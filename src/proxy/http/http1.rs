@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use hyper::server::conn::http1;
@@ -18,9 +17,6 @@ use crate::proxy::error::FailureKind;
 use crate::proxy::inbound::{Inbound, Upgraded};
 use crate::proxy::net::{MAX_WINDOW_BYTES, ReadAhead, abort};
 use crate::proxy::worker::Phase;
-
-/// So many connections on one worker.
-const CROWD: usize = 256;
 
 /// A connection that HTTP has finished with, and that carries on as something else.
 pub enum Handoff {
@@ -90,7 +86,7 @@ async fn run_hyper(io: ClientIo) -> (ClientIo, Stop) {
     let mut connection = scopeguard::guard(connection, |cut| abort(cut.into_parts().io.inner().stream.socket()));
     let mut is_closing = false;
     // In a crowd, most who have had one answer want no other soon. Their buffers can serve the next newcomer.
-    let mut parks_after_answer = activity.bytes_down.get() == 0 && worker.recorder.connections.load(Relaxed) > CROWD;
+    let mut parks_after_answer = activity.bytes_down.get() == 0 && worker.is_crowded();
     let stop = poll_fn(|cx| {
         let is_draining = worker.shared.is_draining();
         if is_draining && !is_closing && activity.has_requests() && session.sequel.borrow().is_none() {

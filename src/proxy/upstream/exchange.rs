@@ -41,7 +41,9 @@ pub async fn exchange(
     address(transaction, route, &mut request)?;
     let upload = request.body().progress();
     let mut without_http2 = None;
-    for attempt in 1..=MAX_ATTEMPTS {
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
         let route = match (route.transport, affinity.origin_protocol.get()) {
             (Transport::Tls { name, .. }, OriginProtocol::Http1Required) => {
                 let transport =
@@ -78,14 +80,13 @@ pub async fn exchange(
             }
             // The request is addressed for the old route, and may hold a parent's password.
             Attempt::Retry(again, _)
-                if attempt < MAX_ATTEMPTS && transaction.snapshot().resources.generation == generation =>
+                if attempts < MAX_ATTEMPTS && transaction.snapshot().resources.generation == generation =>
             {
                 request = *again;
             }
             Attempt::Retry(_, failure) | Attempt::Failed(failure) => return Err(failure.into()),
         }
     }
-    Err(FailureKind::ConnectionTerminated.because("the origin gave no answer").into())
 }
 
 /// Writes the target in the form that the next hop expects.

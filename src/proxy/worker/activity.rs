@@ -42,6 +42,15 @@ pub enum Phase {
     RelayBlocked,
 }
 
+/// A connection's place in the worker's [`super::intake::Intake`].
+#[derive(Clone, Copy, Default)]
+pub(super) enum Turn {
+    #[default]
+    Unasked,
+    Queued,
+    Granted,
+}
+
 pub struct Activity {
     pub peer: Peer,
     pub phase: Cell<Phase>,
@@ -56,6 +65,7 @@ pub struct Activity {
     /// The client has closed its sending side.
     pub has_hung_up: Cell<bool>,
     pub signals: Signals,
+    pub(super) turn: Cell<Turn>,
     in_flight: Cell<u32>,
     has_moved: Cell<bool>,
     quiet: Cell<Duration>,
@@ -98,6 +108,7 @@ impl Activity {
             bytes_down: Cell::new(0),
             has_hung_up: Cell::new(false),
             signals: Signals::default(),
+            turn: Cell::default(),
             in_flight: Cell::new(0),
             has_moved: Cell::new(true),
             quiet: Cell::default(),

@@ -36,6 +36,11 @@ impl Downstream {
         self.worker.recorder.bytes_to_clients.fetch_add(bytes as u64, Relaxed);
     }
 
+    #[inline]
+    fn must_wait_for_turn(&self) -> bool {
+        self.worker.is_crowded() && self.activity.is_awaiting_request() && !self.worker.intake.admits(&self.activity)
+    }
+
     /// Runs `work` as a task under the worker's eye, which times it, wakes it when rules change, and may drop it.
     /// It comes as a closure, since a future that is passed in would be stored twice.
     pub fn spawn_supervised<F: Future<Output = ()> + 'static>(self, work: impl FnOnce(Self) -> F + 'static) {
@@ -49,7 +54,10 @@ impl Downstream {
             let mut work = pin!(work(this.clone()));
             poll_fn(|cx| {
                 this.activity.waker.get_or_init(|| cx.waker().clone());
-                if this.activity.signals.abort.get() { Poll::Ready(()) } else { work.as_mut().poll(cx) }
+                if this.activity.signals.abort.get() {
+                    return Poll::Ready(());
+                }
+                if this.must_wait_for_turn() { Poll::Pending } else { work.as_mut().poll(cx) }
             })
             .await;
         });

@@ -2,6 +2,7 @@
 
 mod activity;
 mod downstream;
+mod intake;
 mod shared;
 mod state;
 

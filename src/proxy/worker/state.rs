@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
 use slab::Slab;
 
 use super::activity::Activity;
+use super::intake::Intake;
 use super::shared::Shared;
 use crate::live::Live;
 use crate::observe::Recorder;
@@ -18,11 +20,15 @@ use crate::proxy::limits::{Eviction, MIN_HEAVY_PLACES, Pressure, Reach};
 /// Memory is measured each time that this many connections or buffers may have been added.
 const GROWTHS_PER_MEASURE: u32 = 64;
 
+/// So many connections on one worker.
+const CROWD: usize = 256;
+
 pub struct Worker {
     pub shared: &'static Shared,
     pub live: &'static Live,
     pub recorder: &'static Recorder,
     pub number: usize,
+    pub intake: Intake,
     pub(super) activities: RefCell<Slab<Rc<Activity>>>,
     /// Rises whenever a verdict may have changed.
     rules_generation: Cell<u64>,
@@ -37,12 +43,18 @@ impl Worker {
             live: shared.live,
             recorder: &shared.live.observer.recorders[number],
             number,
+            intake: Intake::default(),
             activities: RefCell::default(),
             rules_generation: Cell::new(0),
             // A random start keeps ids apart across workers and restarts.
             next_id: Cell::new(fastrand::u64(..)),
             growths: Cell::new(0),
         }
+    }
+
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.recorder.connections.load(Relaxed) > CROWD
     }
 
     /// For the access log.

@@ -20,9 +20,7 @@ fn a_client_over_its_limit_loses_its_own_idle_connections_and_nobody_else_does()
 #[test]
 fn a_client_that_has_filled_every_place_makes_room_for_another() {
     let (sandbox, origin) = (Sandbox::new("workers = 2", "ads.test"), Origin::echo());
-    let mut command = sandbox.program("sh", "-c");
-    command.args(["ulimit -n 256 && exec \"$0\"", env!("CARGO_BIN_EXE_bloomgate")]);
-    let proxy = Running::start(sandbox, command);
+    let proxy = sandbox.start_with_descriptors(256);
     let attempts = (0..120).map(|_| proxy.connect(origin.address));
     let held: Vec<_> = attempts.take_while(|(_, answer)| answer.status() == 200).collect();
     assert!((50..120).contains(&held.len()), "{}", held.len());
@@ -74,9 +72,7 @@ fn idle_tunnels_do_not_push_busy_connections_onto_one_worker() {
 #[test]
 fn a_client_that_visits_many_hosts_does_not_empty_the_pool_for_others() {
     let (sandbox, origin) = (Sandbox::new("workers = 1", ""), Origin::hello());
-    let mut command = sandbox.program("sh", "-c");
-    command.args(["ulimit -n 128 && exec \"$0\"", env!("CARGO_BIN_EXE_bloomgate")]);
-    let (proxy, many) = (Running::start(sandbox, command), Vec::from_iter((0..100).map(|_| Origin::hello())));
+    let (proxy, many) = (sandbox.start_with_descriptors(128), Vec::from_iter((0..100).map(|_| Origin::hello())));
     let (mut other, mut greedy) = (Wire::from(OTHER, proxy.address), proxy.wire());
     other.get(&origin.url("/"), "");
     std::thread::sleep(Duration::from_millis(10));
@@ -84,4 +80,18 @@ fn a_client_that_visits_many_hosts_does_not_empty_the_pool_for_others() {
         assert_eq!(greedy.get(&each.url("/"), "").status(), 200);
     }
     assert_eq!((other.get(&origin.url("/"), "").status(), origin.connections()), (200, 1));
+}
+
+#[test]
+fn in_a_crowd_every_request_has_its_turn() {
+    let (proxy, origin) = (Sandbox::new("workers = 1", "ads.test").start(), Origin::hello());
+    let mut crowd = Vec::from_iter((0..400).map(|_| proxy.wire()));
+    for (url, status) in [(origin.url("/"), 200), ("http://ads.test/".into(), 403), (origin.url("/"), 200)] {
+        for wire in &mut crowd {
+            wire.send(format!("GET {url} HTTP/1.1\r\nHost: x\r\n\r\n"));
+        }
+        assert!(crowd.iter_mut().all(|wire| wire.message().unwrap().status() == status));
+    }
+    let echo = Origin::echo();
+    proxy.tunnel(echo.address).assert_echoes(b"\0still served");
 }

@@ -226,3 +226,19 @@ async fn a_reload_ends_the_download_that_it_denies_and_no_other_stream() {
     assert!(read_all(&mut download).await.is_err());
     assert_eq!(client.fetch("/", b"").await.unwrap().status, 200);
 }
+
+#[tokio::test]
+async fn a_demand_for_http_1_is_passed_on_when_the_body_is_too_long_to_send_again() {
+    let site = Http2Site::raw(async |_, stream: SecureStream| {
+        serve_streams(stream, async |mut request: Request<RecvStream>, mut respond: SendResponse<Bytes>| {
+            read_all(request.body_mut()).await?;
+            respond.send_reset(Reason::HTTP_1_1_REQUIRED);
+            Ok(())
+        })
+        .await;
+    })
+    .await;
+    let proxy = site.proxy("");
+    let outcome = site.client(&proxy).await.fetch("/", &noise(100_000, 1)).await;
+    assert_eq!(outcome.err().and_then(|error| error.reason()), Some(Reason::HTTP_1_1_REQUIRED));
+}

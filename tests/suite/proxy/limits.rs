@@ -27,9 +27,7 @@ fn clients_that_say_nothing_give_way_when_places_run_out() {
 #[test]
 fn running_out_of_descriptors_is_503_and_passes() {
     let (sandbox, origin) = (Sandbox::new("workers = 2", "ads.test"), Origin::echo());
-    let mut command = sandbox.program("sh", "-c");
-    command.args(["ulimit -n 80 && exec \"$0\"", env!("CARGO_BIN_EXE_bloomgate")]);
-    let proxy = Running::start(sandbox, command);
+    let proxy = sandbox.start_with_descriptors(80);
     let (mut open, refused): (Vec<_>, Vec<_>) = (0..60)
         .map(|_| proxy.connect(origin.address))
         .map(|(wire, answer)| (Some(wire).filter(|_| answer.status() == 200), answer))

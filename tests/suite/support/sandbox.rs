@@ -106,6 +106,12 @@ impl Sandbox {
         let command = self.command("run");
         Running::start(self, command)
     }
+
+    pub fn start_with_descriptors(self, limit: usize) -> Running {
+        let mut command = self.program("sh", "-c");
+        command.args([&format!("ulimit -n {limit} && exec \"$0\""), env!("CARGO_BIN_EXE_bloomgate")]);
+        Running::start(self, command)
+    }
 }
 
 impl Output {
