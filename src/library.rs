@@ -10,6 +10,7 @@ use crate::config::{Config, Request};
 use crate::index::Wait;
 use crate::lists;
 use crate::policy::{Client, Decision, Policy};
+use crate::rules::FetchContext;
 
 /// Lists that have been loaded, with the settings that say how they apply. It can be shared between threads.
 ///
@@ -64,7 +65,7 @@ impl Rules {
 
     /// Judges a URL or a `host:port` for a client on this machine, as `bloomgate check` does.
     ///
-    /// The path of an https URL counts only where the config turns inspection on. Names are not resolved.
+    /// It is taken for a GET with no headers. The path of an https URL counts only where the config turns inspection on. Names are not resolved.
     /// It fails if the URL is not valid, or if the index cannot be read.
     pub fn judge(&self, url: &str) -> Result<Verdict> {
         self.judge_for(Ipv4Addr::LOCALHOST.into(), None, url)
@@ -72,7 +73,10 @@ impl Rules {
 
     /// Judges it for a client, whose address and user choose its group.
     pub fn judge_for(&self, address: IpAddr, user: Option<&str>, url: &str) -> Result<Verdict> {
-        let mut context = self.policy.context(&Client::new(address, user.map(Into::into)), Wait::Allowed);
+        let mut context = self
+            .policy
+            .context(&Client::new(address, user.map(Into::into)), Wait::Allowed)
+            .with_fetch(FetchContext::PLAIN_GET);
         let (decision, _) = self.policy.decide_url(&mut context, &Target::parse(url)?)?;
         Ok(match decision {
             Decision::Pass(_) => Verdict::Allow,

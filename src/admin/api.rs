@@ -19,6 +19,7 @@ use crate::lists::Shrinkage;
 use crate::live::{Cause, Live, NotInForce};
 use crate::policy::{Client, PauseScope, Pauses};
 use crate::proxy::own_response;
+use crate::rules::{FetchContext, Methods};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
@@ -127,7 +128,11 @@ impl Call {
             self.parameter::<String>("user")?.map(Into::into),
         );
         ensure!(self.live.status().has_started, "the lists are being loaded");
-        let explained = self.live.snapshot().policy.explain(&client, None, &target);
+        let referer: Option<String> = self.parameter("referer")?;
+        let page = referer.as_deref().map(Target::parse).transpose().context("`referer` is not a URL")?;
+        let method = self.parameter::<String>("method")?.map_or(Methods::GET, |name| Methods::of_request(&name));
+        let fetch = FetchContext::described(method, self.parameter("type")?, page.as_ref());
+        let explained = self.live.snapshot().policy.explain(&client, None, &fetch, &target);
         Ok(json!(explained.map_err(|error| anyhow!(self.live.describe(&error)))?))
     }
 

@@ -2,13 +2,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use serde::{Deserialize, Serialize};
-
 use super::Invalid;
 use super::path::decode_fully;
 
 /// A lower-case ASCII name with no empty label, or an address in its usual spelling.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host<'a> {
     text: Cow<'a, str>,
     address: Option<IpAddr>,
@@ -44,7 +42,9 @@ impl<'a> Host<'a> {
             let address = inner.strip_suffix(']').and_then(|inner| inner.parse().ok());
             return address.map(|address| Host::from(IpAddr::V6(address))).ok_or(Invalid::Host);
         }
-        let decoded = String::from_utf8(decode_fully(input.as_bytes(), None)).map_err(|_| Invalid::Host)?;
+        let mut decoded = Vec::new();
+        decode_fully(input.as_bytes(), None, &mut decoded);
+        let decoded = String::from_utf8(decoded).map_err(|_| Invalid::Host)?;
         // ASCII skips IDNA, which rejects malformed `xn--` labels that resolvers and curl accept.
         let ascii = if decoded.is_ascii() {
             decoded.to_ascii_lowercase()

@@ -2,10 +2,15 @@
 
 mod host;
 mod path;
+mod suffix;
 mod target;
 
 pub use host::Host;
-pub use path::{Readings, canonical_resource, covers, lossless_resource, pattern_readings, pieces};
+pub use path::{
+    ReadingBuffers, Readings, canonical_resource, covers, is_unreserved, lossless_resource, pattern_resource, pieces,
+    push_decoded,
+};
+pub use suffix::Registry;
 pub use target::{Scheme, Target, UrlParts, split_authority};
 
 /// Why some text is not a URL or host that a proxy can reach.

@@ -1,9 +1,14 @@
 //! A "resource" is a URL's path and query. Origins disagree on how to read one, so it is read two ways.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
-use arrayvec::ArrayVec;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+thread_local! {
+    /// Kept, so that reading a request's resource allocates nothing.
+    static DECODED: RefCell<Vec<u8>> = RefCell::default();
+}
 
 /// Both readings of a request's resource, in the client's letter case.
 pub struct Readings<'a> {
@@ -41,28 +46,97 @@ pub fn lossless_resource(resource: &str) -> Cow<'_, str> {
     }
 }
 
-/// The distinct texts that a wildcard or regex rule is tried on, and how many of them, from the
-/// front, are readings. The one after those is the resource as sent, which is what such rules'
-/// own tools see. Queries keep their reserved escapes, so that a URL quoted inside one stays quoted.
-pub fn pattern_readings(resource: &str) -> (ArrayVec<Cow<'_, str>, 3>, usize) {
-    let (path, query) = resource.split_at(resource.find('?').unwrap_or(resource.len()));
-    let plain_query = if query.contains('%') {
-        Cow::Owned(decode_once(query.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))
-    } else {
-        Cow::Borrowed(query.as_bytes())
-    };
-    let mut texts = ArrayVec::new();
-    if is_plain(path) && plain_query.len() == query.len() {
-        texts.push(Cow::Borrowed(resource));
-        return (texts, 1);
+/// The distinct ways to read a request's resource, in buffers that serve one request after another.
+#[derive(Default)]
+pub struct ReadingBuffers {
+    texts: [String; 3],
+    count: usize,
+    /// How many of the texts, from the front, some server may take the resource for.
+    readings: usize,
+}
+
+impl ReadingBuffers {
+    /// The same texts as [`Readings::of`] gives.
+    #[inline]
+    pub fn read(&mut self, resource: &str) {
+        if is_plain(resource) {
+            return self.set(&[resource]);
+        }
+        let [canonical, once_decoded, _] = &mut self.texts;
+        read_into(resource, Depth::Fully, canonical);
+        read_into(resource, Depth::Once, once_decoded);
+        self.readings = if canonical == once_decoded { 1 } else { 2 };
+        self.count = self.readings;
     }
-    let plain_query = String::from_utf8_lossy(&plain_query);
-    texts.extend(Readings::of(path).iter().map(|path| Cow::Owned([path, &plain_query].concat())));
-    let readings = texts.len();
-    if !texts.iter().any(|text| text == resource) {
-        texts.push(Cow::Borrowed(resource));
+
+    /// The texts that a wildcard or regex rule is tried on. After the readings comes the resource as sent, which is
+    /// what such rules' own tools see. Queries keep their reserved escapes, so that a URL quoted in one stays quoted.
+    #[inline]
+    pub fn read_for_patterns(&mut self, resource: &str) {
+        let (path, query) = resource.split_at(memchr::memchr(b'?', resource.as_bytes()).unwrap_or(resource.len()));
+        self.read(path);
+        for text in &mut self.texts[..self.readings] {
+            push_decoded(text, query, is_unreserved);
+        }
+        if !self.all().iter().any(|text| text == resource) {
+            resource.clone_into(&mut self.texts[self.count]);
+            self.count += 1;
+        }
     }
-    (texts, readings)
+
+    /// Takes up to three texts as the readings.
+    #[inline]
+    pub fn set(&mut self, readings: &[&str]) {
+        for (text, reading) in self.texts.iter_mut().zip(readings) {
+            (*reading).clone_into(text);
+        }
+        self.readings = readings.len();
+        self.count = readings.len();
+    }
+
+    #[inline]
+    pub fn make_lowercase(&mut self) {
+        for text in &mut self.texts[..self.count] {
+            text.make_ascii_lowercase();
+        }
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[String] {
+        &self.texts[..self.count]
+    }
+
+    #[inline]
+    pub fn readings(&self) -> &[String] {
+        &self.texts[..self.readings]
+    }
+}
+
+/// A resource as a wildcard rule must spell it: the first of the texts that such rules are tried on.
+pub fn pattern_resource(resource: &str) -> String {
+    let mut buffers = ReadingBuffers::default();
+    buffers.read_for_patterns(resource);
+    let [first, ..] = buffers.texts;
+    first
+}
+
+/// RFC 3986's characters that mean the same escaped or not.
+pub fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
+}
+
+/// Appends `text` with the escapes of the `wanted` ASCII characters undone.
+#[inline]
+pub fn push_decoded(out: &mut String, text: &str, wanted: impl Fn(u8) -> bool) {
+    let mut copied = 0;
+    for at in memchr::memchr_iter(b'%', text.as_bytes()) {
+        if let Some(byte) = escaped_byte(&text.as_bytes()[at..]).filter(|&byte| byte.is_ascii() && wanted(byte)) {
+            out.push_str(&text[copied..at]);
+            out.push(byte.into());
+            copied = at + 3;
+        }
+    }
+    out.push_str(&text[copied..]);
 }
 
 /// Cuts a canonical resource before and after each separator: `/` in the path, the first `?`, and
@@ -105,60 +179,75 @@ fn is_plain(resource: &str) -> bool {
         })
 }
 
-/// An escaped separator is data, not a separator, so it stays escaped.
 fn read(resource: &str, depth: Depth) -> String {
-    let decode = |text: &str, separator: u8| match depth {
-        Depth::Once => decode_once(text.as_bytes(), |byte| byte != separator),
-        Depth::Fully => without_entities(decode_fully(text.as_bytes(), Some(separator))),
-    };
-    let (path, query) = resource.split_once('?').map_or((resource, None), |(path, query)| (path, Some(query)));
     let mut out = String::with_capacity(resource.len() + 1);
-    let path = decode(path, b'?');
-    let (segments, ends_in_slash) = resolve_segments(&path, depth);
-    for segment in segments {
-        out.push('/');
-        escape_into(&mut out, segment, b'?');
+    read_into(resource, depth, &mut out);
+    out
+}
+
+/// An escaped separator is data, not a separator, so it stays escaped.
+fn read_into(resource: &str, depth: Depth, out: &mut String) {
+    let (path, query) = resource.split_once('?').map_or((resource, None), |(path, query)| (path, Some(query)));
+    DECODED.with_borrow_mut(|decoded| {
+        decode(path, b'?', depth, decoded);
+        resolve_segments(decoded, depth, out);
+        if let Some(query) = query {
+            decode(query, b'&', depth, decoded);
+            out.push('?');
+            escape_into(out, decoded, b'&');
+        }
+    });
+}
+
+fn decode(text: &str, separator: u8, depth: Depth, out: &mut Vec<u8>) {
+    out.clear();
+    match depth {
+        Depth::Once => decode_once(text.as_bytes(), separator, out),
+        Depth::Fully => {
+            decode_fully(text.as_bytes(), Some(separator), out);
+            remove_entities(out);
+        }
+    }
+}
+
+/// Feeds that were scraped from HTML write `&amp;` for `&`, and so do some links.
+fn remove_entities(text: &mut Vec<u8>) {
+    if !text.contains(&b';') {
+        return;
+    }
+    let mut kept = 0;
+    for at in 0..text.len() {
+        text[kept] = text[at];
+        kept += 1;
+        if text[..kept].ends_with(b"&amp;") {
+            kept -= "amp;".len();
+        }
+    }
+    text.truncate(kept);
+}
+
+/// Browsers take `\` for `/` and let `..` remove an empty segment; servers do neither.
+fn resolve_segments(path: &[u8], depth: Depth, out: &mut String) {
+    let as_browser = depth == Depth::Fully;
+    let mut ends_in_slash = true;
+    out.clear();
+    for segment in path.split(|&byte| byte == b'/' || (as_browser && byte == b'\\')) {
+        ends_in_slash = matches!(segment, b"" | b"." | b"..");
+        match segment {
+            b".." => out.truncate(out.rfind('/').unwrap_or(0)),
+            b"." => {}
+            b"" if !as_browser => {}
+            _ => {
+                out.push('/');
+                escape_into(out, segment, b'?');
+            }
+        }
     }
     if ends_in_slash {
         out.push('/');
     }
-    if let Some(query) = query {
-        out.push('?');
-        escape_into(&mut out, &decode(query, b'&'), b'&');
-    }
-    out
-}
-
-/// Feeds that were scraped from HTML write `&amp;` for `&`, and so do some links.
-fn without_entities(text: Vec<u8>) -> Vec<u8> {
-    if !text.contains(&b';') {
-        return text;
-    }
-    let mut out = Vec::with_capacity(text.len());
-    for byte in text {
-        out.push(byte);
-        if out.ends_with(b"&amp;") {
-            out.truncate(out.len() - "amp;".len());
-        }
-    }
-    out
-}
-
-/// Browsers take `\` for `/` and let `..` remove an empty segment; servers do neither.
-fn resolve_segments(path: &[u8], depth: Depth) -> (Vec<&[u8]>, bool) {
-    let as_browser = depth == Depth::Fully;
-    let (mut segments, mut ends_in_slash) = (Vec::new(), true);
-    for segment in path.split(|&byte| byte == b'/' || (as_browser && byte == b'\\')) {
-        ends_in_slash = matches!(segment, b"" | b"." | b"..");
-        match segment {
-            b".." => drop(segments.pop()),
-            b"." => {}
-            b"" if !as_browser => {}
-            _ => segments.push(segment),
-        }
-    }
-    segments.retain(|segment| !segment.is_empty());
-    (segments, ends_in_slash)
+    let mut previous = ' ';
+    out.retain(|next| (std::mem::replace(&mut previous, next), next) != ('/', '/'));
 }
 
 fn escaped_byte(text: &[u8]) -> Option<u8> {
@@ -166,21 +255,18 @@ fn escaped_byte(text: &[u8]) -> Option<u8> {
     Some((char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?) as u8)
 }
 
-fn decode_once(mut text: &[u8], wanted: impl Fn(u8) -> bool) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len());
+fn decode_once(mut text: &[u8], kept: u8, out: &mut Vec<u8>) {
     while let Some(at) = memchr::memchr(b'%', text) {
-        let decoded = escaped_byte(&text[at..]).filter(|&byte| wanted(byte));
+        let decoded = escaped_byte(&text[at..]).filter(|&byte| byte != kept);
         out.extend_from_slice(&text[..at]);
         out.push(decoded.unwrap_or(b'%'));
         text = &text[at + if decoded.is_some() { 3 } else { 1 }..];
     }
     out.extend_from_slice(text);
-    out
 }
 
 /// Decodes escapes within escapes in one pass, by always reducing the end of the output.
-pub(super) fn decode_fully(text: &[u8], kept: Option<u8>) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len());
+pub(super) fn decode_fully(text: &[u8], kept: Option<u8>, out: &mut Vec<u8>) {
     for &byte in text {
         out.push(byte);
         while let Some(byte) = out.last_chunk::<3>().and_then(|end| escaped_byte(end)).filter(|&b| Some(b) != kept) {
@@ -188,7 +274,6 @@ pub(super) fn decode_fully(text: &[u8], kept: Option<u8>) -> Vec<u8> {
             out.push(byte);
         }
     }
-    out
 }
 
 fn escape_into(out: &mut String, mut text: &[u8], kept: u8) {

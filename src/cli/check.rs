@@ -10,14 +10,19 @@ use super::input::{MAX_LINE_BYTES, answer_lines};
 use super::judge::Judge;
 use super::terminal::{count, note};
 use super::{Sources, advice};
-use crate::canonical::Target;
+use crate::canonical::{Invalid, Target};
 use crate::config::InspectMode;
 use crate::index::Wait;
 use crate::observe::printable;
-use crate::policy::{Client, Decision, Denial, Error, Explanation, Policy};
+use crate::policy::{Client, Decision, Denial, Error, Explanation, Policy, RequestContext};
+use crate::rules::{FetchContext, Methods, ResourceTypes};
 
 /// Each hint costs a second lookup, and a few make the point.
 const MAX_HINTS: u32 = 5;
+/// A long input earns a table in memory: reading this much of it costs about what one line's own read does.
+const PRELOADED_BYTES_PER_LINE: u64 = 1 << 10;
+const MAX_PRELOADED_BYTES: u64 = 256 << 20;
+const LINES_PER_PRELOAD: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -32,6 +37,15 @@ pub struct Check {
     /// Judge as of this time, such as 2027-03-01T21:30Z. With no zone it is local time, and 21:30 is today's
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     at: Option<SystemTime>,
+    /// Judge a request with this method
+    #[arg(long, default_value = "GET", value_parser = parse_method)]
+    method: Methods,
+    /// Judge a request that this page makes
+    #[arg(long, alias = "referrer", value_name = "URL", value_parser = parse_page)]
+    referer: Option<Target<'static>>,
+    /// Judge a request for this type of resource, such as document, subdocument, script, image or xhr
+    #[arg(long = "type", value_name = "TYPE")]
+    resource_type: Option<ResourceTypes>,
     /// Show the canonical form, the filter's answer, and every matching rule with its file and line
     #[arg(long)]
     why: bool,
@@ -47,6 +61,9 @@ struct Checker {
     options: Check,
     judge: Judge,
     client: Client,
+    fetch: FetchContext<'static>,
+    /// How many inputs it has had.
+    checked: u64,
     hints_left: u32,
     is_all_allowed: bool,
 }
@@ -72,7 +89,8 @@ impl Check {
         }
         let (urls, hints_left) =
             (std::mem::take(&mut self.urls), if policy.compiled.path_rules() > 0 { MAX_HINTS } else { 0 });
-        let mut checker = Checker { options: self, judge, client, hints_left, is_all_allowed: true };
+        let fetch = FetchContext::described(self.method, self.resource_type, self.referer.as_ref()).into_owned();
+        let mut checker = Checker { options: self, judge, client, fetch, checked: 0, hints_left, is_all_allowed: true };
         if urls.is_empty() {
             if stdin().is_terminal() {
                 note("type URLs or hosts, one on each line; Ctrl-D ends");
@@ -91,6 +109,14 @@ impl Check {
 impl Checker {
     #[inline]
     fn check(&mut self, input: &str, out: &mut Vec<u8>) -> Result<()> {
+        self.checked += 1;
+        if self.checked.is_multiple_of(LINES_PER_PRELOAD) {
+            self.judge
+                .policy
+                .compiled
+                .index
+                .preload((self.checked * PRELOADED_BYTES_PER_LINE).min(MAX_PRELOADED_BYTES));
+        }
         let target = match Target::parse(input) {
             _ if input.len() > MAX_LINE_BYTES => {
                 return self.invalid(
@@ -103,14 +129,20 @@ impl Checker {
             Err(reason) => return self.invalid(input, &reason.to_string(), out),
         };
         let (client, time, wants_hint) = (&self.client, self.options.at, self.hints_left > 0);
-        let (decision, hidden) = self.judge.ask(|policy| verdict(policy, client, time, &target, wants_hint))?;
+        let fetch = &self.fetch;
+        let (decision, hidden) = self.judge.ask(|policy| {
+            verdict(policy, policy.context(client, Wait::Allowed).at(time).with_fetch(fetch), &target, wants_hint)
+        })?;
         let (denial, waived) = match decision {
             Decision::Deny(denial) => (Some(denial), None),
             Decision::Pass(pass) => (None, pass.waived),
         };
         self.is_all_allowed &= denial.is_none();
-        let explanation =
-            self.options.why.then(|| self.judge.ask(|policy| policy.explain(client, time, &target))).transpose()?;
+        let explanation = self
+            .options
+            .why
+            .then(|| self.judge.ask(|policy| policy.explain(client, time, fetch, &target)))
+            .transpose()?;
         if self.options.json {
             let (list, rule) = denial.as_ref().or(waived.as_ref()).map(|denial| (denial.list(), &denial.rule)).unzip();
             let group = self.judge.policy.context(client, Wait::Allowed).group().map(|name| name.to_string());
@@ -158,12 +190,10 @@ impl Checker {
 #[inline]
 fn verdict(
     policy: &Policy,
-    client: &Client,
-    time: Option<SystemTime>,
+    mut context: RequestContext,
     target: &Target,
     wants_hint: bool,
 ) -> Result<(Decision, Option<Denial>), Error> {
-    let mut context = policy.context(client, Wait::Allowed).at(time);
     let (decision, is_path_seen) = policy.decide_url(&mut context, target)?;
     if wants_hint
         && !is_path_seen
@@ -174,6 +204,14 @@ fn verdict(
         return Ok((decision, Some(denial)));
     }
     Ok((decision, None))
+}
+
+fn parse_method(name: &str) -> Result<Methods, String> {
+    Methods::named(name).ok_or_else(|| format!("the methods that rules can name are {}", Methods::NAMES.join(", ")))
+}
+
+fn parse_page(url: &str) -> Result<Target<'static>, Invalid> {
+    Target::parse(url).map(Target::into_owned)
 }
 
 fn parse_time(text: &str) -> Result<SystemTime, &'static str> {

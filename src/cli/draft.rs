@@ -109,7 +109,7 @@ impl Findings {
         let rule = format!("{exact}{}:{}", target.host, target.port);
         let destination = self.groups.entry(entry.group).or_default().entry(rule).or_default();
         let has_path =
-            || OwnRule::new(Action::Block, &entry.rule, Scope::default()).is_ok_and(|own| own.rule.needs_path());
+            || OwnRule::new(Action::Block, &entry.rule, Scope::default()).is_ok_and(|own| own.rule.needs_request());
         if entry.list == "default" {
             destination.requests += 1;
         } else if target.resource.is_some() && has_path() {

@@ -140,6 +140,18 @@ fn describe(row: &ListRow) -> Vec<String> {
         row.held_back.as_ref().filter(|_| row.state != State::Failing).map(|cause| format!("  held back: {cause}")),
     );
     lines.extend(list.last_error.as_ref().map(|error| format!("  the last download failed: {error}")));
+    if let Some(column) = &list.column {
+        lines.push(format!("  rules from the {} \"{column}\"", if list.format == "json" { "field" } else { "column" }));
+    }
+    lines.extend(list.hours.as_ref().map(|hours| format!("  in force {hours}")));
+    lines.extend((!list.methods.is_empty()).then(|| format!("  only for {}", list.methods.join(", "))));
+    if let Some(first) = &list.first_public_suffix {
+        let rules = count(list.public_suffix_rules, "rule");
+        lines.push(format!("  {rules} for a whole public suffix, and so for unrelated sites; the first is {first}"));
+    }
+    lines.extend(
+        (list.conditional_rules > 0).then(|| format!("  {} with conditions", count(list.conditional_rules, "rule"))),
+    );
     lines.extend((list.exceptions > 0).then(|| format!("  {}", count(list.exceptions, "exception"))));
     lines.extend((list.path_rules > 0).then(|| format!("  {}", advice::needing_inspection(list.path_rules))));
     for kind in &list.skipped {

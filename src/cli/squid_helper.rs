@@ -13,6 +13,7 @@ use crate::canonical::Target;
 use crate::index::Wait;
 use crate::live::{Addresses, ConfigReader, Live, Role};
 use crate::policy::{Client, Decision, Error};
+use crate::rules::{FetchContext, Methods};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -60,10 +61,12 @@ impl SquidHelper {
                 .filter(|user| *user != "-")
                 .map(|user| percent_decode_str(user).decode_utf8_lossy().into());
             let client = Client::new(address.unwrap_or([127, 0, 0, 1].into()), user);
+            // Only a rewriter is told the method.
+            let fetch = FetchContext::of_method(fields.next().and_then(Methods::named).unwrap_or(Methods::ALL));
             let is_block_page = url.strip_prefix(&page).is_some_and(|rest| rest.is_empty() || rest.starts_with('?'));
             let block = |out: &mut Vec<u8>, list: &str, rule: &str| self.block(out, live, &client, &url, list, rule);
             // Squid lets a request through when a rewriter reports a fault, so a fault is answered as a block.
-            match Target::parse(&url).map(|target| decide(live, &client, &target)) {
+            match Target::parse(&url).map(|target| decide(live, &client, &fetch, &target)) {
                 _ if is_block_page => out.extend_from_slice(b"ERR"),
                 Ok(Ok(Decision::Pass(_))) => out.extend_from_slice(b"ERR"),
                 Ok(Ok(Decision::Deny(denial))) => block(out, denial.list(), &denial.rule),
@@ -124,10 +127,10 @@ impl SquidHelper {
 
 /// A damaged index is rebuilt, and asked again.
 #[inline]
-fn decide(live: &Live, client: &Client, target: &Target) -> Result<Decision, Error> {
+fn decide(live: &Live, client: &Client, fetch: &FetchContext, target: &Target) -> Result<Decision, Error> {
     let ask = || {
         let policy = &live.snapshot().policy;
-        policy.decide(&mut policy.context(client, Wait::Allowed), target)
+        policy.decide(&mut policy.context(client, Wait::Allowed).with_fetch(fetch), target)
     };
     match ask() {
         Err(Error::Index(_)) if live.poll().is_ok() => ask(),

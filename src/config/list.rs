@@ -13,7 +13,7 @@ use url::Url;
 use super::secret::{Secret, Secrets};
 use super::values::one_or_many;
 use super::{Schedule, presets};
-use crate::rules::{Format, Options};
+use crate::rules::{Format, Methods, Options};
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,6 +114,9 @@ pub(super) struct ListTable {
     enforce: Option<bool>,
     format: Format,
     column: Option<toml::Value>,
+    field: Option<String>,
+    #[serde(deserialize_with = "some_one_or_many")]
+    methods: Option<Vec<String>>,
     subdomains: Option<bool>,
     #[serde(deserialize_with = "one_or_many")]
     categories: Vec<String>,
@@ -180,6 +183,10 @@ impl ListTable {
                 .find(is_free)
                 .unwrap_or_default(),
         };
+        ensure!(
+            self.column.is_none() || self.field.is_none(),
+            "`column` is for CSV and `field` for JSON; set only one"
+        );
         let column = self.column.map(|column| column.as_str().map_or_else(|| column.to_string(), String::from));
         Ok(List {
             name,
@@ -187,9 +194,11 @@ impl ListTable {
             action: self.action,
             options: Options {
                 format: self.format,
-                column,
+                column: column.or(self.field),
                 subdomains: self.subdomains,
+                methods: self.methods.as_deref().map(methods).transpose()?,
                 allows: self.action == Action::Allow,
+                paths_are_prefixes: false,
             },
             categories: self.categories,
             schedule: Schedule::parse(&self.days, &self.hours, self.time_zone.as_deref())?,
@@ -217,6 +226,20 @@ impl ListTable {
         }
         Ok(Subscription { url, headers, refresh: self.refresh, secret_place: secret.place() })
     }
+}
+
+fn some_one_or_many<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    one_or_many(deserializer).map(Some)
+}
+
+fn methods(texts: &[String]) -> Result<Methods> {
+    let mut methods = Methods::NONE;
+    for name in texts.iter().flat_map(|text| text.split([',', ' '])).filter(|name| !name.is_empty()) {
+        let known = || format!("\"{name}\" is not one of the `methods`: {}", Methods::NAMES.join(", "));
+        methods = methods.with(Methods::named(name).with_context(known)?);
+    }
+    ensure!(methods != Methods::NONE, "`methods` cannot be empty; leave it out for every method");
+    Ok(methods)
 }
 
 /// Never fetched, since a download needs every secret.

@@ -9,10 +9,11 @@ pub struct Preset {
 
 const ADGUARD_DNS: &str = "https://adguardteam.github.io/AdGuardSDNSFilter/Filters/filter.txt";
 const URLHAUS: &str = "https://malware-filter.gitlab.io/malware-filter/urlhaus-filter-online.txt";
+const URLHAUS_TERMS: &str = "abuse.ch's terms, which may restrict commercial use: https://abuse.ch/terms-of-use/";
 
 pub const PRESETS: [Preset; 9] = [
     Preset { name: "ads", about: "Ads and trackers; the same as adguard-dns", licence: "GPL-3.0", url: ADGUARD_DNS },
-    Preset { name: "malware", about: "Malware downloads; the same as urlhaus", licence: "CC0 and MIT", url: URLHAUS },
+    Preset { name: "malware", about: "Malware downloads; the same as urlhaus", licence: URLHAUS_TERMS, url: URLHAUS },
     Preset {
         name: "adguard-dns",
         about: "AdGuard's DNS filter of ads and trackers",
@@ -52,7 +53,7 @@ pub const PRESETS: [Preset; 9] = [
     Preset {
         name: "urlhaus",
         about: "Live malware URLs from URLhaus, by malware-filter",
-        licence: "CC0 and MIT",
+        licence: URLHAUS_TERMS,
         url: URLHAUS,
     },
 ];

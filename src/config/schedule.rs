@@ -14,6 +14,13 @@ pub struct Schedule {
     /// Minutes from midnight. A span that runs past midnight belongs to the day that it starts on.
     spans: Vec<(u32, u32)>,
     zone: TimeZone,
+    written: String,
+}
+
+impl std::fmt::Display for Schedule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.written)
+    }
 }
 
 impl Schedule {
@@ -23,6 +30,7 @@ impl Schedule {
             return Ok(None);
         }
         let zone = zone.context("`days` and `hours` need a `time_zone`, such as \"Europe/Paris\"")?;
+        let written = format!("{} ({zone})", [days.join(","), hours.join(",")].join(" ").trim());
         let zone = TimeZone::get(zone)
             .ok()
             .with_context(|| format!("\"{zone}\" is not a time zone, such as \"Europe/Paris\""))?;
@@ -48,7 +56,7 @@ impl Schedule {
             spans.push((0, MINUTES_A_DAY));
         }
         ensure!(!spans.is_empty() && chosen.contains(&true), "`days` and `hours` cannot be blank");
-        Ok(Some(Self { days: chosen, spans, zone }))
+        Ok(Some(Self { days: chosen, spans, zone, written }))
     }
 
     pub fn includes(&self, time: Timestamp) -> bool {

@@ -4,16 +4,17 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use ipnet::IpNet;
 use tempfile::SpooledTempFile;
 
-use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Tag, Value};
+use super::key::{self, Claim, DEPTHS, PATTERN_MARK, PathHash, READING_MARK, Reversed, Tag, Value};
+use super::patterns::Filer;
+use super::ranges::RangeRule;
 use super::segment::{Summary, write_tail};
 use super::sorter::Sorter;
 use super::table::TableWriter;
 use crate::canonical::{Host, canonical_resource, pieces};
 use crate::filter::{Filter, Keys, Kind, Layout};
-use crate::rules::{Effect, Matcher, Pattern, Rule, Site};
+use crate::rules::{Conditions, Effect, Matcher, Reach, Rule, Site};
 
 const SORT_MEMORY: usize = 48 << 20;
 
@@ -23,8 +24,9 @@ pub struct Builder {
     record: Vec<u8>,
     records: u64,
     claims: [u8; DEPTHS],
-    ranges: Vec<(IpNet, Tag)>,
-    patterns: Vec<(Pattern, Tag)>,
+    ranges: Vec<RangeRule>,
+    patterns: Filer,
+    has_addresses: bool,
     scratch_folder: PathBuf,
 }
 
@@ -36,7 +38,8 @@ impl Builder {
             records: 0,
             claims: [0; DEPTHS],
             ranges: Vec::new(),
-            patterns: Vec::new(),
+            patterns: Filer::new(scratch_folder),
+            has_addresses: false,
             scratch_folder: scratch_folder.into(),
         }
     }
@@ -45,40 +48,63 @@ impl Builder {
     #[inline]
     pub fn add(&mut self, part: u16, rule: Rule) -> io::Result<()> {
         let tag = Tag { part, effect: rule.effect, withdraws: rule.withdraws };
-        match rule.matcher {
-            Matcher::Site(site) => return self.add_site(&site, tag),
-            Matcher::Range(range) => self.ranges.push((range, tag)),
-            Matcher::Pattern(pattern) => self.patterns.push((pattern.into_owned(), tag)),
+        let conditions = rule.conditions.as_deref();
+        match &rule.matcher {
+            Matcher::Site(site) => {
+                if rule.needs_request() {
+                    self.mark_for_reading(&site.host, site.reach, site.port, part)?;
+                }
+                self.add_site(site, tag, conditions)
+            }
+            &Matcher::Range(range) => {
+                self.has_addresses = true;
+                self.ranges.push(RangeRule { range, tag, methods: rule.methods() });
+                Ok(())
+            }
+            Matcher::Pattern(pattern) => {
+                if let Some((host, reach)) = pattern.anchor.as_ref().filter(|_| rule.needs_request()) {
+                    self.mark_for_reading(host, *reach, None, part)?;
+                }
+                if let Some(home) = pattern.home() {
+                    self.claims[key::depth(&home)] |= Claim::HasPatterns as u8;
+                }
+                self.patterns.add(pattern, tag, conditions)
+            }
         }
-        Ok(())
     }
 
     #[inline]
-    fn add_site(&mut self, site: &Site, tag: Tag) -> io::Result<()> {
-        let value = Value { tag, reach: site.reach, port: site.port, spelling: &[] };
+    fn add_site(&mut self, site: &Site, tag: Tag, conditions: Option<&Conditions<'static>>) -> io::Result<()> {
+        let value = Value { tag, reach: site.reach, port: site.port, conditions: conditions.cloned(), spelling: &[] };
         let Some(path) = &site.path else {
-            self.claims[key::depth(&site.host)] |= Claim::from(site.reach) as u8;
-            return self.push(&site.host, &[], &value);
+            self.has_addresses |= site.host.address().is_some();
+            return self.push(&site.host, site.reach.into(), &[], &value);
         };
-        self.claims[key::depth(&site.host)] |= Claim::HasPaths as u8;
-        self.push(
-            &site.host,
-            &[PATHS_MARK],
-            &Value { tag: Tag { effect: Effect::Plain, withdraws: false, ..tag }, ..value },
-        )?;
         let spelling = if site.match_case { path.as_bytes() } else { &[] };
-        self.push(&site.host, canonical_resource(path).to_ascii_lowercase().as_bytes(), &Value { spelling, ..value })
+        let path = canonical_resource(path).to_ascii_lowercase();
+        self.push(&site.host, Claim::HasPaths, path.as_bytes(), &Value { spelling, ..value })
+    }
+
+    fn mark_for_reading(&mut self, host: &Host, reach: Reach, port: Option<u16>, part: u16) -> io::Result<()> {
+        let tag = Tag { part, effect: Effect::Plain, withdraws: false };
+        self.push(
+            host,
+            Claim::NeedsReading,
+            &[READING_MARK],
+            &Value { tag, reach, port, conditions: None, spelling: &[] },
+        )
     }
 
     #[inline]
-    fn push(&mut self, host: &Host, after_host: &[u8], value: &Value) -> io::Result<()> {
+    fn push(&mut self, host: &Host, claim: Claim, after_host: &[u8], value: &Value) -> io::Result<()> {
+        self.claims[key::depth(host)] |= claim as u8;
         let mut reversed = Reversed::new();
         key::reverse(host, &mut reversed);
         self.record.clear();
         self.record.extend_from_slice(&reversed);
         self.record.extend_from_slice(after_host);
         self.record.push(0);
-        value.encode(&mut self.record);
+        value.encode(&mut self.record)?;
         self.records += 1;
         self.sorter.push(&self.record)
     }
@@ -92,6 +118,10 @@ impl Builder {
         (parts, notes): (u16, Vec<u8>),
         progress: &dyn Fn(f64),
     ) -> io::Result<()> {
+        let patterns = self.patterns.finish(|scope, gram, value| {
+            self.records += 1;
+            self.sorter.push(&[scope, &[PATTERN_MARK], gram, &[0], value].concat())
+        })?;
         let mut out = BufWriter::with_capacity(256 << 10, file);
         let mut table = TableWriter::new(&mut out, identity);
         let mut hashes = Hashes::new(&self.scratch_folder);
@@ -108,15 +138,8 @@ impl Builder {
             }
         })?;
         let (table_size, directory) = table.finish()?;
-        let has_addresses = !self.ranges.is_empty() || self.claims[0] & Claim::Exact as u8 != 0;
-        for (host, _) in self.patterns.iter().filter_map(|(pattern, _)| pattern.anchor.as_ref()) {
-            let mut reversed = Reversed::new();
-            key::reverse(host, &mut reversed);
-            self.claims[key::depth(host)] |= Claim::HasPatterns as u8;
-            hashes.add(Claim::HasPatterns.hash(key::name_hash(&reversed)))?;
-        }
         let filter = Filter::build(Layout::for_rate(kind, hashes.count(), rate), &mut hashes)?;
-        let Self { claims, ranges, patterns, .. } = self;
+        let Self { claims, ranges, has_addresses, .. } = self;
         let summary =
             Summary { layout: filter.layout().clone(), claims, parts, has_addresses, ranges, patterns, notes };
         let summary = postcard::to_stdvec(&summary).map_err(io::Error::other)?;
@@ -152,12 +175,22 @@ impl Hashes {
     /// `shared` bytes of the key are also the previous key's, so the steps within them are already in.
     #[inline]
     fn add_record(&mut self, key: &[u8], value: &[u8], shared: usize) -> io::Result<()> {
-        let (name, path) = key.split_at(memchr::memchr2(b'/', PATHS_MARK, key).unwrap_or(key.len()));
+        let (name, path) = key::split(key);
         let name_hash = key::name_hash(name);
+        let is_first_of_its_kind = shared <= name.len();
         match path {
-            [] => self.add(Claim::from(Value::decode(value).ok_or(io::ErrorKind::InvalidData)?.reach).hash(name_hash)),
-            [PATHS_MARK] => self.add(Claim::HasPaths.hash(name_hash)),
+            [] => self.add(Claim::from(Value::reach_of(value).ok_or(io::ErrorKind::InvalidData)?).hash(name_hash)),
+            [READING_MARK] => self.add(Claim::NeedsReading.hash(name_hash)),
+            [PATTERN_MARK, gram @ ..] => {
+                if is_first_of_its_kind {
+                    self.add(Claim::HasPatterns.hash(name_hash))?;
+                }
+                self.add(key::gram_hash(name_hash, gram))
+            }
             _ => {
+                if is_first_of_its_kind {
+                    self.add(Claim::HasPaths.hash(name_hash))?;
+                }
                 let (mut place, mut end) = (PathHash::root(name_hash), name.len());
                 for piece in pieces(path) {
                     (place, end) = (place.then(piece), end + piece.len());

@@ -8,10 +8,18 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::canonical::Host;
 use crate::filter::remix;
-use crate::rules::{Effect, Matcher, Reach, Rule, Site};
+use crate::rules::{Conditions, Effect, Matcher, Reach, Rule, Site};
 
-/// Follows a host in the key of a record that says "this host has path rules".
-pub const PATHS_MARK: u8 = b'!';
+/// Follows a host in the key of a record that says "some rule needs this host's requests to be read".
+pub const READING_MARK: u8 = b'!';
+/// Comes between the host and the gram in a pattern's key.
+pub const PATTERN_MARK: u8 = b'*';
+
+/// A key's reversed host, and what follows it: nothing, a path or a mark.
+#[inline]
+pub fn split(key: &[u8]) -> (&[u8], &[u8]) {
+    key.split_at(memchr::memchr3(b'/', READING_MARK, PATTERN_MARK, key).unwrap_or(key.len()))
+}
 
 /// A host with its labels reversed, so that each parent domain is a prefix.
 pub type Reversed = ArrayVec<u8, { Host::MAX_LEN }>;
@@ -53,6 +61,7 @@ pub enum Claim {
     Below = 4,
     HasPaths = 8,
     HasPatterns = 16,
+    NeedsReading = 32,
 }
 
 impl Claim {
@@ -76,6 +85,11 @@ impl From<Reach> for Claim {
 #[inline]
 pub fn name_hash(reversed: &[u8]) -> u64 {
     xxh3_64(reversed)
+}
+
+#[inline]
+pub fn gram_hash(name_hash: u64, gram: &[u8]) -> u64 {
+    xxh3_64_with_seed(gram, !name_hash)
 }
 
 /// A place in a host's tree of path rules. Hashing piece by piece keeps a long URL linear.
@@ -109,16 +123,19 @@ pub struct Tag {
 }
 
 impl Tag {
-    pub fn rule(self, matcher: Matcher<'_>) -> Rule<'_> {
-        Rule { matcher, effect: self.effect, withdraws: self.withdraws }
+    #[inline]
+    pub fn rule<'a>(self, matcher: Matcher<'a>, conditions: Option<Conditions>) -> Rule<'a> {
+        let conditions = conditions.map(|conditions| Box::new(conditions.into_owned()));
+        Rule { matcher, effect: self.effect, withdraws: self.withdraws, conditions }
     }
 }
 
-/// A table record's value.
+/// The value of a table record that is not a pattern's.
 pub struct Value<'a> {
     pub tag: Tag,
     pub reach: Reach,
     pub port: Option<u16>,
+    pub conditions: Option<Conditions<'a>>,
     /// The path in its own letter case, if that matters. Keys are always lower case.
     pub spelling: &'a [u8],
 }
@@ -128,42 +145,57 @@ const EFFECTS: [Effect; 5] =
     [Effect::Plain, Effect::Important, Effect::Exception, Effect::ImportantException, Effect::Carve];
 const WITHDRAWS: u8 = 1 << 5;
 const HAS_PORT: u8 = 1 << 6;
+/// Conditions, or an effect that the flags have no room for.
+const HAS_EXTRAS: u8 = 1 << 7;
 
 impl<'a> Value<'a> {
     #[inline]
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        let flags = self.reach as u8 | (self.tag.effect as u8) << 2;
-        let flags = flags | (u8::from(self.tag.withdraws) * WITHDRAWS) | (u8::from(self.port.is_some()) * HAS_PORT);
+    pub fn encode(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
+        let effect = EFFECTS.iter().position(|&effect| effect == self.tag.effect);
+        let has_extras = effect.is_none() || self.conditions.is_some();
+        let flags = self.reach as u8
+            | (effect.unwrap_or(0) as u8) << 2
+            | (u8::from(self.tag.withdraws) * WITHDRAWS)
+            | (u8::from(self.port.is_some()) * HAS_PORT)
+            | (u8::from(has_extras) * HAS_EXTRAS);
         let [low, high] = self.tag.part.to_le_bytes();
         out.extend_from_slice(&[flags, low, high]);
         if let Some(port) = self.port {
             out.extend_from_slice(&port.to_le_bytes());
         }
+        if has_extras {
+            postcard::to_io(&(self.tag.effect, &self.conditions), &mut *out).map_err(std::io::Error::other)?;
+        }
         out.extend_from_slice(self.spelling);
+        Ok(())
+    }
+
+    /// Only this much is needed to build the filter.
+    #[inline]
+    pub fn reach_of(bytes: &[u8]) -> Option<Reach> {
+        REACHES.get(usize::from(bytes.first()? & 3)).copied()
     }
 
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (&[flags, low, high], rest) = bytes.split_first_chunk()?;
-        let (port, spelling) = match flags & HAS_PORT {
+        let (port, rest) = match flags & HAS_PORT {
             0 => (None, rest),
             _ => rest.split_first_chunk().map(|(port, rest)| (Some(u16::from_le_bytes(*port)), rest))?,
         };
-        let effect = *EFFECTS.get(usize::from(flags >> 2 & 7))?;
+        let ((effect, conditions), spelling) = match flags & HAS_EXTRAS {
+            0 => ((*EFFECTS.get(usize::from(flags >> 2 & 7))?, None), rest),
+            _ => postcard::take_from_bytes(rest).ok()?,
+        };
         let tag = Tag { part: u16::from_le_bytes([low, high]), effect, withdraws: flags & WITHDRAWS != 0 };
-        Some(Self { tag, reach: *REACHES.get(usize::from(flags & 3))?, port, spelling })
+        Some(Self { tag, reach: Self::reach_of(bytes)?, port, conditions, spelling })
     }
 
     pub fn into_rule<'r>(self, host: Host<'r>, lowercase_path: Option<&str>) -> Rule<'r> {
         let match_case = !self.spelling.is_empty();
         let path = lowercase_path
             .map(|path| if match_case { String::from_utf8_lossy(self.spelling).into_owned() } else { path.to_owned() });
-        self.tag.rule(Matcher::Site(Site {
-            host,
-            reach: self.reach,
-            port: self.port,
-            path: path.map(Cow::Owned),
-            match_case,
-        }))
+        let site = Site { host, reach: self.reach, port: self.port, path: path.map(Cow::Owned), match_case };
+        self.tag.rule(Matcher::Site(site), self.conditions)
     }
 }

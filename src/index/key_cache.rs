@@ -6,28 +6,36 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 const WAYS: usize = 4;
-/// At a cache line each, this is 2 MiB.
-const MAX_SLOTS: usize = 32 << 10;
-const SLOT_BYTES: usize = 61;
+/// Most keys fit in a cache line with their values, and 2 MiB holds this many.
+const SMALL_SLOT_BYTES: usize = 61;
+const MAX_SMALL_SLOTS: usize = 32 << 10;
+/// For patterns and conditions.
+const LARGE_SLOT_BYTES: usize = 253;
+const SMALL_SLOTS_PER_LARGE: usize = 16;
 
-pub struct KeyCache(Box<[Mutex<[Slot; WAYS]>]>);
+pub struct KeyCache {
+    small: Sets<SMALL_SLOT_BYTES>,
+    large: Sets<LARGE_SLOT_BYTES>,
+}
+
+struct Sets<const BYTES: usize>(Box<[Mutex<[Slot<BYTES>; WAYS]>]>);
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct Slot<const BYTES: usize> {
     /// Zero if the slot is free.
     key_length: u8,
     length: u8,
-    bytes: [u8; SLOT_BYTES],
+    bytes: [u8; BYTES],
 }
 
 /// A key's values, each after its length.
 #[derive(Default)]
-pub struct Values(ArrayVec<u8, SLOT_BYTES>);
+pub struct Values(ArrayVec<u8, LARGE_SLOT_BYTES>);
 
 impl Values {
-    /// `None` if they no longer fit in a slot.
-    pub fn with(mut self, value: &[u8]) -> Option<Self> {
-        self.0.try_push(value.len() as u8).ok().and_then(|()| self.0.try_extend_from_slice(value).ok()).map(|()| self)
+    /// Returns false if they no longer fit in a slot.
+    pub fn push(&mut self, value: &[u8]) -> bool {
+        self.0.try_push(value.len() as u8).is_ok() && self.0.try_extend_from_slice(value).is_ok()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -41,29 +49,52 @@ impl Values {
 
 impl KeyCache {
     pub fn new(slots: usize) -> Self {
-        let free = Slot { key_length: 0, length: 0, bytes: [0; SLOT_BYTES] };
-        Self((0..slots.clamp(WAYS, MAX_SLOTS) / WAYS).map(|_| Mutex::new([free; WAYS])).collect())
+        let slots = slots.min(MAX_SMALL_SLOTS);
+        Self { small: Sets::new(slots), large: Sets::new(slots / SMALL_SLOTS_PER_LARGE) }
+    }
+
+    /// Fills `values`, if the key is remembered.
+    #[inline]
+    pub fn get(&self, key: &[u8], values: &mut Values) -> bool {
+        let hash = xxh3_64(key);
+        self.small.get(hash, key, values) || self.large.get(hash, key, values)
+    }
+
+    pub fn put(&self, key: &[u8], values: &Values) {
+        match key.len() + values.0.len() {
+            length if length <= SMALL_SLOT_BYTES => self.small.put(key, values),
+            length if length <= LARGE_SLOT_BYTES => self.large.put(key, values),
+            _ => {}
+        }
+    }
+}
+
+impl<const BYTES: usize> Sets<BYTES> {
+    fn new(slots: usize) -> Self {
+        let free = Slot { key_length: 0, length: 0, bytes: [0; BYTES] };
+        Self((0..slots.max(WAYS) / WAYS).map(|_| Mutex::new([free; WAYS])).collect())
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<Values> {
-        let set = self.set_of(key).try_lock()?;
-        let slot = set.iter().find(|slot| slot.bytes[..slot.key_length.into()] == *key)?;
-        slot.bytes[key.len()..slot.length.into()].try_into().ok().map(Values)
+    fn get(&self, hash: u64, key: &[u8], values: &mut Values) -> bool {
+        let Some(set) = self.set_of(hash).try_lock() else { return false };
+        let slot = set.iter().find(|slot| slot.bytes[..slot.key_length.into()] == *key);
+        slot.is_some_and(|slot| values.0.try_extend_from_slice(&slot.bytes[key.len()..slot.length.into()]).is_ok())
     }
 
     /// The oldest of the set makes way.
-    pub fn put(&self, key: &[u8], values: &Values) {
+    fn put(&self, key: &[u8], values: &Values) {
+        let Some(mut set) = self.set_of(xxh3_64(key)).try_lock() else { return };
         let length = key.len() + values.0.len();
-        let Some(mut set) = self.set_of(key).try_lock().filter(|_| length <= SLOT_BYTES) else { return };
         set.rotate_right(1);
-        (set[0].key_length, set[0].length) = (key.len() as u8, length as u8);
+        set[0].key_length = key.len() as u8;
+        set[0].length = length as u8;
         set[0].bytes[..key.len()].copy_from_slice(key);
         set[0].bytes[key.len()..length].copy_from_slice(&values.0);
     }
 
     #[inline]
-    fn set_of(&self, key: &[u8]) -> &Mutex<[Slot; WAYS]> {
-        &self.0[(((xxh3_64(key) >> 32) * self.0.len() as u64) >> 32) as usize]
+    fn set_of(&self, hash: u64) -> &Mutex<[Slot<BYTES>; WAYS]> {
+        &self.0[(((hash >> 32) * self.0.len() as u64) >> 32) as usize]
     }
 }

@@ -1,14 +1,23 @@
 //! Finds every rule that matches a target: probe the filter, and read the table only on a "maybe".
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::key::{self, Claim, DEPTHS, PATHS_MARK, PathHash, Reversed, Value};
+use super::key::{self, Claim, DEPTHS, PathHash, READING_MARK, Reversed, Value};
+use super::patterns::PatternSearch;
 use super::{Error, Segment, Wait};
-use crate::canonical::{Host, Readings, Target, covers, pieces};
-use crate::rules::{Matcher, Reach, Rule};
+use crate::canonical::{Host, ReadingBuffers, Readings, Target, covers, pieces};
+use crate::rules::{Conditions, FetchContext, Methods, Reach, Rule};
+
+const MAX_SUFFIXES: usize = Host::MAX_LEN.div_ceil(2);
+
+thread_local! {
+    /// A request's readings and a key. They are kept, so that following a path allocates nothing.
+    static PATH_BUFFERS: RefCell<(ReadingBuffers, Vec<u8>)> = RefCell::default();
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Match<'a> {
@@ -27,9 +36,19 @@ pub struct Counts {
     pub false_positives: u32,
 }
 
+impl Counts {
+    #[inline]
+    pub(super) fn note_read(&mut self, is_present: bool) {
+        self.maybes += 1;
+        self.false_positives += u32::from(!is_present);
+    }
+}
+
 /// What a lookup may do, and what it found.
 pub struct Search<'a> {
     pub wait: Wait,
+    /// With `None`, rules match whatever their conditions on the request.
+    pub fetch: Option<&'a FetchContext<'a>>,
     pub matches: Vec<Match<'a>>,
     pub counts: Counts,
 }
@@ -37,7 +56,16 @@ pub struct Search<'a> {
 impl Search<'_> {
     #[inline]
     pub fn new(wait: Wait) -> Self {
-        Self { wait, matches: Vec::new(), counts: Counts::default() }
+        Self { wait, fetch: Some(FetchContext::UNKNOWN), matches: Vec::new(), counts: Counts::default() }
+    }
+
+    #[inline]
+    pub(super) fn meets(&self, target: &Target, conditions: Option<&Conditions>) -> bool {
+        match (conditions, self.fetch) {
+            (None, _) => true,
+            (Some(conditions), Some(fetch)) => conditions.are_met(target, fetch),
+            (Some(conditions), None) => !conditions.spares(&target.host),
+        }
     }
 }
 
@@ -57,7 +85,7 @@ struct Suffix {
 /// A host and those of its suffixes that are as deep as some rule.
 struct Suffixes {
     reversed: Reversed,
-    all: ArrayVec<Suffix, { Host::MAX_LEN.div_ceil(2) }>,
+    all: ArrayVec<Suffix, MAX_SUFFIXES>,
 }
 
 impl Index {
@@ -78,6 +106,13 @@ impl Index {
         self.segments.iter().map(|segment| segment.size_on_disk()).sum()
     }
 
+    /// Reads each table of up to `max_bytes` into memory, for a job that will ask a great deal of it.
+    pub fn preload(&self, max_bytes: u64) {
+        for segment in self.segments.iter().filter(|segment| segment.size_on_disk() <= max_bytes) {
+            segment.table.preload();
+        }
+    }
+
     pub fn has_addresses(&self) -> bool {
         self.segments.iter().any(|segment| segment.has_addresses)
     }
@@ -96,22 +131,23 @@ impl Index {
         Ok(())
     }
 
-    /// The parts that have a path rule on this host, confirmed in the table.
-    pub fn parts_with_paths(&self, target: &Target, wait: Wait) -> Result<Vec<usize>, Error> {
+    /// The parts that have a rule on this host which needs its requests to be read, confirmed in the table.
+    pub fn parts_needing_requests(&self, target: &Target, wait: Wait) -> Result<Vec<usize>, Error> {
         let mut suffixes = Suffixes { reversed: Reversed::new(), all: ArrayVec::new() };
         self.prepare(&target.host, &mut suffixes);
         let (mut parts, mut first_part, mut search) = (Vec::new(), 0, Search::new(wait));
         for segment in &self.segments {
+            let mut add = |part: u16| parts.push(first_part + usize::from(part));
             let mut lookup = Lookup { segment, target, reversed: &suffixes.reversed, search: &mut search };
             for suffix in &suffixes.all {
-                let name = &suffixes.reversed[..suffix.length];
-                let mut add = |part: u16| parts.push(first_part + usize::from(part));
-                if lookup.claims(suffix, Claim::HasPatterns) {
-                    segment.patterns.parts_with_paths(name, &target.host).for_each(&mut add);
+                if lookup.claims(suffix, Claim::NeedsReading) {
+                    let key = [&suffixes.reversed[..suffix.length], &[READING_MARK]].concat();
+                    lookup.confirm(suffix, &key, |_, value| add(value.tag.part))?;
                 }
-                if lookup.claims(suffix, Claim::HasPaths) {
-                    lookup.confirm(suffix, &[name, &[PATHS_MARK]].concat(), |_, value| add(value.tag.part))?;
-                }
+            }
+            let ranges = target.host.address().into_iter().flat_map(|address| segment.ranges.containing(address));
+            for range in ranges.filter(|range| range.methods != Methods::ALL) {
+                add(range.tag.part);
             }
             first_part += usize::from(segment.parts);
         }
@@ -132,7 +168,7 @@ impl Index {
             if found.len() >= limit || !parts.clone().any(&wanted) {
                 continue;
             }
-            segment.sites_under(Some(host), |part, rule| {
+            segment.rules_under(Some(host), |part, rule| {
                 let part = parts.start + usize::from(part);
                 if wanted(part) {
                     found.push(Match { part, rule: rule.into_owned() });
@@ -177,7 +213,7 @@ struct Lookup<'a, 's> {
 impl<'a> Lookup<'a, '_> {
     #[inline]
     fn run(&mut self, suffixes: &[Suffix]) -> Result<(), Error> {
-        let mut anchors = Vec::new();
+        let mut homes = ArrayVec::<_, MAX_SUFFIXES>::new();
         for suffix in suffixes {
             let name = &self.reversed[..suffix.length];
             let partial_reach = if self.is_whole(suffix) { Reach::Exact } else { Reach::Below };
@@ -190,19 +226,19 @@ impl<'a> Lookup<'a, '_> {
                 self.walk_paths(suffix, resource)?;
             }
             if self.claims(suffix, Claim::HasPatterns) {
-                anchors.push(name);
+                homes.push((name, suffix.hash));
             }
         }
-        if !anchors.is_empty() || self.segment.patterns.has_floating() {
-            self.segment
-                .patterns
-                .search(self.target, &anchors, self.search.wait, |found| self.search.matches.push(found))?;
+        if !homes.is_empty() || self.segment.patterns.has_floating() {
+            PatternSearch { segment: self.segment, target: self.target, search: self.search }.run(&homes)?;
         }
-        if let Some(address) = self.target.host.address().filter(|_| !self.segment.ranges.is_empty()) {
-            let found = self.segment.ranges.containing(address);
-            self.search.matches.extend(
-                found.map(|(range, tag)| Match { part: tag.part.into(), rule: tag.rule(Matcher::Range(range)) }),
-            );
+        if let Some(address) = self.target.host.address() {
+            for range in self.segment.ranges.containing(address) {
+                let rule = range.to_rule();
+                if self.search.meets(self.target, rule.conditions.as_deref()) {
+                    self.search.matches.push(Match { part: range.tag.part.into(), rule });
+                }
+            }
         }
         Ok(())
     }
@@ -227,63 +263,66 @@ impl<'a> Lookup<'a, '_> {
     /// Follows each reading of the path for as long as the filter says that some rule goes that way.
     #[inline(never)]
     fn walk_paths(&mut self, suffix: &Suffix, resource: &str) -> Result<(), Error> {
-        let readings = Readings::of(resource);
-        for reading in readings.iter() {
-            let lowercase = reading.to_ascii_lowercase();
-            let (mut place, mut end) = (PathHash::root(suffix.hash), 0);
-            for piece in pieces(lowercase.as_bytes()) {
-                (place, end) = (place.then(piece), end + piece.len());
-                if end > 1 && self.probe(place.rule_ends_here()) {
-                    let path = &lowercase[..end];
-                    self.confirm(
-                        suffix,
-                        &[&self.reversed[..suffix.length], path.as_bytes()].concat(),
-                        |this, value| {
-                            // What lets a request through must hold in both readings.
-                            let holds_in = |reading: &str| match str::from_utf8(value.spelling) {
-                                Ok("") => {
-                                    !value.tag.effect.is_exception() || covers(path, &reading.to_ascii_lowercase())
-                                }
-                                Ok(spelling) => Readings::of(spelling).iter().any(|rule| covers(rule, reading)),
-                                Err(_) => false,
-                            };
-                            if readings.iter().all(holds_in) {
+        PATH_BUFFERS.with_borrow_mut(|(readings, key)| {
+            readings.read(resource);
+            readings.make_lowercase();
+            for reading in readings.all() {
+                let (mut place, mut end) = (PathHash::root(suffix.hash), 0);
+                for piece in pieces(reading.as_bytes()) {
+                    (place, end) = (place.then(piece), end + piece.len());
+                    if end > 1 && self.probe(place.rule_ends_here()) {
+                        let path = &reading[..end];
+                        key.clear();
+                        key.extend_from_slice(&self.reversed[..suffix.length]);
+                        key.extend_from_slice(path.as_bytes());
+                        self.confirm(suffix, key, |this, value| {
+                            if holds_in_every_reading(&value, path, resource) {
                                 this.accept(suffix, value, Some(path));
                             }
-                        },
-                    )?;
-                }
-                if !self.probe(place.rule_goes_on()) {
-                    break;
+                        })?;
+                    }
+                    if !self.probe(place.rule_goes_on()) {
+                        break;
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    /// Reads `key` from the table, and visits the values whose reach and port fit the target.
+    /// Reads `key` from the table, and visits the values whose reach, port and conditions fit the target.
     #[inline(never)]
     fn confirm(&mut self, suffix: &Suffix, key: &[u8], mut visit: impl FnMut(&mut Self, Value)) -> Result<(), Error> {
-        let (segment, mut is_present) = (self.segment, false);
-        let read = segment.table.get(key, self.search.wait, |bytes| {
+        let segment = self.segment;
+        let is_present = segment.read(key, self.search.wait, |bytes| {
             let value = Value::decode(bytes).filter(|value| value.tag.part < segment.parts)?;
-            is_present = true;
-            if value.reach.includes(self.is_whole(suffix)) && value.port.is_none_or(|port| port == self.target.port) {
+            if value.reach.includes(self.is_whole(suffix))
+                && value.port.is_none_or(|port| port == self.target.port)
+                && self.search.meets(self.target, value.conditions.as_ref())
+            {
                 visit(self, value);
             }
             Some(())
-        });
-        if matches!(read, Err(Error::Damaged(_) | Error::Io(_))) {
-            segment.mark_damaged();
-        }
-        read?;
-        self.search.counts.maybes += 1;
-        self.search.counts.false_positives += u32::from(!is_present);
+        })?;
+        self.search.counts.note_read(is_present);
         Ok(())
     }
 
     fn accept(&mut self, suffix: &Suffix, value: Value, path: Option<&str>) {
         let host = self.target.host.suffix(self.reversed.len() - suffix.length);
         self.search.matches.push(Match { part: value.tag.part.into(), rule: value.into_rule(host, path) });
+    }
+}
+
+/// A block needs only the reading that led to it. What lets a request through must hold in both.
+fn holds_in_every_reading(value: &Value, path: &str, resource: &str) -> bool {
+    match str::from_utf8(value.spelling) {
+        Ok("") if !value.tag.effect.is_exception() => true,
+        Ok("") => Readings::of(resource).iter().all(|reading| covers(path, &reading.to_ascii_lowercase())),
+        Ok(spelling) => {
+            let rule = Readings::of(spelling);
+            Readings::of(resource).iter().all(|reading| rule.iter().any(|rule| covers(rule, reading)))
+        }
+        Err(_) => false,
     }
 }

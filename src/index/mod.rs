@@ -7,7 +7,6 @@ mod key_cache;
 mod lookup;
 mod nested;
 mod patterns;
-mod prefilter;
 mod ranges;
 mod scan;
 mod segment;
@@ -20,7 +19,7 @@ pub use builder::Builder;
 pub use lookup::{Counts, Index, Match, Search};
 pub use segment::{FORMAT_VERSION, Segment};
 
-/// Whether a lookup may wait for the disk.
+/// Whether a lookup may wait for the disk, or take long over patterns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     Allowed,
@@ -30,7 +29,7 @@ pub enum Wait {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the index is not in the page cache")]
+    #[error("the lookup would take too long for an event loop")]
     WouldWait,
     #[error("the index is damaged: {0}")]
     Damaged(&'static str),

@@ -1,5 +1,5 @@
 /// Finds every item that covers a point, among items that are either disjoint or nested, as address
-/// ranges and text prefixes are. The items are sorted with each one after those that contain it.
+/// ranges are. The items are sorted with each one after those that contain it.
 #[derive(Default)]
 pub struct Nesting {
     parents: Vec<Option<u32>>,

@@ -1,28 +1,29 @@
 //! Reads a segment's rules back, so that they can outlast the files that they came from.
 
-use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use super::key::{self, PATHS_MARK, Reversed, Value};
+use super::key::{self, PATTERN_MARK, READING_MARK, Reversed, Value};
+use super::patterns::Patterns;
 use super::{Error, Segment};
 use crate::canonical::Host;
-use crate::rules::{Matcher, Rule};
+use crate::rules::Rule;
 
 impl Segment {
     /// Visits every rule, with its part.
     pub fn rules(&self, mut visit: impl FnMut(u16, Rule) -> ControlFlow<()>) -> Result<(), Error> {
-        let ranges = self.ranges.all().map(|(range, tag)| (tag, Matcher::Range(range)));
-        let patterns = self.patterns.all().map(|(pattern, tag)| (tag, Matcher::Pattern(Cow::Borrowed(pattern))));
-        for (tag, matcher) in ranges.chain(patterns) {
-            if visit(tag.part, tag.rule(matcher)).is_break() {
+        let ranges = self.ranges.all().iter().map(|range| (range.tag.part, range.to_rule()));
+        let residents = self.patterns.residents();
+        let patterns = residents.map(|(anchor, record)| (record.tag.part, record.to_rule(Host::parse(anchor).ok())));
+        for (part, rule) in ranges.chain(patterns) {
+            if visit(part, rule).is_break() {
                 return Ok(());
             }
         }
-        self.sites_under(None, visit)
+        self.rules_under(None, visit)
     }
 
     /// Visits the table's rules: all of them, or those on one host and its subdomains.
-    pub(super) fn sites_under(
+    pub(super) fn rules_under(
         &self,
         parent: Option<&Host>,
         mut visit: impl FnMut(u16, Rule) -> ControlFlow<()>,
@@ -32,22 +33,31 @@ impl Segment {
             key::reverse(parent, &mut prefix);
         }
         let scanned = self.table.scan(&prefix, |key, value| {
-            if key.last() == Some(&PATHS_MARK) && !key.contains(&b'/') {
+            let (name, rest) = key::split(key);
+            let host = str::from_utf8(name).ok().and_then(key::unreverse);
+            if parent.is_some_and(|parent| !host.as_ref().is_some_and(|host| host.is_within(parent))) {
                 return Ok(ControlFlow::Continue(()));
             }
-            let (host, path, value) = self.decode(key, value).ok_or(Error::Damaged("a record is malformed"))?;
-            if parent.is_some_and(|parent| !host.is_within(parent)) {
-                return Ok(ControlFlow::Continue(()));
-            }
-            Ok(visit(value.tag.part, value.into_rule(host, path)))
+            Ok(match decode(host, rest, value).ok_or(MALFORMED)? {
+                Some((part, _)) if part >= self.parts => return Err(MALFORMED),
+                Some((part, rule)) => visit(part, rule),
+                None => ControlFlow::Continue(()),
+            })
         });
         scanned.inspect_err(|_| self.mark_damaged())
     }
+}
 
-    fn decode<'r>(&self, key: &'r [u8], value: &'r [u8]) -> Option<(Host<'static>, Option<&'r str>, Value<'r>)> {
-        let key = str::from_utf8(key).ok()?;
-        let (name, path) = key.split_at(key.find('/').unwrap_or(key.len()));
-        let value = Value::decode(value).filter(|value| value.tag.part < self.parts)?;
-        Some((key::unreverse(name)?, Some(path).filter(|path| !path.is_empty()), value))
-    }
+const MALFORMED: Error = Error::Damaged("a record is malformed");
+
+/// A record's part and rule. The inner `None` is for a record that only points to rules.
+fn decode(host: Option<Host<'static>>, after_host: &[u8], value: &[u8]) -> Option<Option<(u16, Rule<'static>)>> {
+    Some(match after_host {
+        [READING_MARK] => None,
+        [PATTERN_MARK, ..] => Patterns::decode(value)?.map(|record| (record.tag.part, record.to_rule(host))),
+        path => {
+            let (value, path) = (Value::decode(value)?, str::from_utf8(path).ok()?);
+            Some((value.tag.part, value.into_rule(host?, Some(path).filter(|path| !path.is_empty()))))
+        }
+    })
 }

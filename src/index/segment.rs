@@ -5,20 +5,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Error;
-use super::key::{DEPTHS, Tag};
+use super::key::DEPTHS;
 use super::patterns::Patterns;
-use super::ranges::Ranges;
+use super::ranges::{RangeRule, Ranges};
 use super::table::Table;
+use super::{Error, Wait};
 use crate::filter::{Bits, Filter, Layout};
-use crate::rules::Pattern;
 
 /// Raise it when the file's layout, or the rules that some list's text gives, change.
-pub const FORMAT_VERSION: u64 = 2;
+pub const FORMAT_VERSION: u64 = 3;
 const MAGIC: u64 = u64::from_le_bytes(*b"bloomgat");
 
 /// The sizes of the four sections, the checksum of the last three, the version and the magic number.
@@ -31,8 +29,8 @@ pub(super) struct Summary {
     pub claims: [u8; DEPTHS],
     pub parts: u16,
     pub has_addresses: bool,
-    pub ranges: Vec<(IpNet, Tag)>,
-    pub patterns: Vec<(Pattern, Tag)>,
+    pub ranges: Vec<RangeRule>,
+    pub patterns: Patterns,
     pub notes: Vec<u8>,
 }
 
@@ -78,12 +76,31 @@ impl Segment {
             table: Table::new(file, identity, directory, table_size)?,
             has_addresses: summary.has_addresses,
             ranges: Ranges::new(summary.ranges),
-            patterns: Patterns::new(summary.patterns),
+            patterns: summary.patterns,
             parts: summary.parts,
             notes: summary.notes,
             size,
             is_damaged: AtomicBool::new(false),
         })
+    }
+
+    /// Visits each value of `key`, and returns whether it had any. `visit` gives `None` for one that is malformed.
+    #[inline]
+    pub(super) fn read(
+        &self,
+        key: &[u8],
+        wait: Wait,
+        mut visit: impl FnMut(&[u8]) -> Option<()>,
+    ) -> Result<bool, Error> {
+        let mut is_present = false;
+        let read = self.table.get(key, wait, &mut |value| {
+            is_present = true;
+            visit(value)
+        });
+        if matches!(read, Err(Error::Damaged(_) | Error::Io(_))) {
+            self.mark_damaged();
+        }
+        read.map(|()| is_present)
     }
 
     /// What the builder's caller stored beside the rules.

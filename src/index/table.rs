@@ -1,5 +1,6 @@
 //! Sorted records in small, front-coded, checksummed blocks. Finding a key costs one positioned read.
 
+use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,8 +15,18 @@ use super::{Error, Wait, head, shared_prefix};
 use crate::os::files::read_cached;
 
 const BLOCK_BYTES: usize = 480;
+/// A block holds all of a key's values, so one may be far longer. An event loop does not read those.
+const MAX_QUICK_BLOCK_BYTES: usize = 256 << 10;
 const BLOCKS_PER_SIGNPOST: usize = 8;
 const MALFORMED: Error = Error::Damaged("a block is malformed");
+
+thread_local! {
+    /// Kept, so that a read allocates nothing.
+    static BLOCK: RefCell<Vec<u8>> = RefCell::default();
+}
+
+/// Takes each value of a key, and gives `None` for one that is malformed.
+pub type Visit<'v> = &'v mut dyn FnMut(&[u8]) -> Option<()>;
 
 /// Seeding with the file's identity and the offset also catches a block that is whole but misplaced.
 fn checksum(block: &[u8], salt: u64, offset: u64) -> [u8; 4] {
@@ -99,6 +110,8 @@ pub struct Table {
     heads: Vec<u128>,
     /// Made when an event loop first asks. A pass through a file of URLs would gain nothing from it.
     cache: OnceLock<KeyCache>,
+    size: u64,
+    preloaded: OnceLock<Vec<u8>>,
 }
 
 impl Table {
@@ -117,11 +130,20 @@ impl Table {
         if offset != size || fence_pointers.is_empty() {
             return Err(Error::Damaged("its directory does not add up"));
         }
-        Ok(Self { file, salt, directory, fence_pointers, heads, cache: OnceLock::new() })
+        Ok(Self {
+            file,
+            salt,
+            directory,
+            fence_pointers,
+            heads,
+            cache: OnceLock::new(),
+            size,
+            preloaded: OnceLock::new(),
+        })
     }
 
     /// Visits each value of `key`.
-    pub fn get(&self, key: &[u8], wait: Wait, mut visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
+    pub fn get(&self, key: &[u8], wait: Wait, visit: Visit) -> Result<(), Error> {
         let cache = match wait {
             Wait::Forbidden => {
                 Some(self.cache.get_or_init(|| KeyCache::new(self.fence_pointers.len() * BLOCKS_PER_SIGNPOST * 8)))
@@ -129,18 +151,29 @@ impl Table {
             Wait::Allowed => self.cache.get(),
         };
         let Some(cache) = cache else { return self.read(key, wait, visit) };
-        if let Some(values) = cache.get(key) {
+        let mut values = Values::default();
+        if cache.get(key, &mut values) {
             return values.iter().try_for_each(visit).ok_or(MALFORMED);
         }
-        let mut values = Some(Values::default());
-        self.read(key, wait, |value| {
-            values = values.take().and_then(|values| values.with(value));
+        let mut fits = true;
+        self.read(key, wait, &mut |value| {
+            fits = fits && values.push(value);
             visit(value)
         })?;
-        if let Some(values) = values {
+        if fits {
             cache.put(key, &values);
         }
         Ok(())
+    }
+
+    /// If that fails, it is still read from the disk, where the fault will show.
+    pub fn preload(&self) {
+        if self.preloaded.get().is_none() {
+            let mut bytes = vec![0; self.size as usize];
+            if self.file.read_exact_at(&mut bytes, 0).is_ok() {
+                let _ = self.preloaded.set(bytes);
+            }
+        }
     }
 
     /// Visits, in order, each record whose key starts with `prefix`.
@@ -179,19 +212,21 @@ impl Table {
         &self.file
     }
 
-    fn read(&self, key: &[u8], wait: Wait, visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(), Error> {
+    fn read(&self, key: &[u8], wait: Wait, visit: Visit) -> Result<(), Error> {
         let (offset, length) = self.locate(key).ok_or(MALFORMED)?;
-        let (mut small, mut large) = ([0; BLOCK_BYTES + 160], Vec::new());
-        let block = small.get_mut(..length).unwrap_or_else(|| {
-            large.resize(length, 0);
-            &mut large
-        });
-        match wait {
-            Wait::Allowed => self.file.read_exact_at(block, offset)?,
-            Wait::Forbidden if read_cached(&self.file, block, offset)? => {}
-            Wait::Forbidden => return Err(Error::WouldWait),
+        let find_in = |block: &[u8]| find(self.verified(block, offset)?, key, visit).ok_or(MALFORMED);
+        if let Some(table) = self.preloaded.get() {
+            return find_in(&table[offset as usize..][..length]);
         }
-        find(self.verified(block, offset)?, key, visit).ok_or(MALFORMED)
+        BLOCK.with_borrow_mut(|block| {
+            block.resize(length, 0);
+            match wait {
+                Wait::Allowed => self.file.read_exact_at(block, offset)?,
+                Wait::Forbidden if length <= MAX_QUICK_BLOCK_BYTES && read_cached(&self.file, block, offset)? => {}
+                Wait::Forbidden => return Err(Error::WouldWait),
+            }
+            find_in(block)
+        })
     }
 
     /// A block's records, if they agree with its checksum.
@@ -319,14 +354,14 @@ mod tests {
         for (turn, key) in (0..20_000).map(|turn| (turn, key())) {
             if turn == 10_000 {
                 // From here on, answers may be remembered ones.
-                let _ = table.get(&key, Wait::Forbidden, |_| Some(()));
+                let _ = table.get(&key, Wait::Forbidden, &mut |_| Some(()));
             }
             let mut found = Vec::new();
-            let collect = |value: &[u8]| {
+            let mut collect = |value: &[u8]| {
                 found.push((key.clone(), value.to_vec()));
                 Some(())
             };
-            table.get(&key, Wait::Allowed, collect).unwrap();
+            table.get(&key, Wait::Allowed, &mut collect).unwrap();
             assert!(found.iter().eq(records.range((key.clone(), vec![])..(key.clone(), vec![9]))));
         }
     }

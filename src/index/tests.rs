@@ -4,9 +4,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::*;
-use crate::canonical::{Host, Target};
+use crate::canonical::{Host, Scheme, Target};
 use crate::filter::Kind;
-use crate::rules::{Options, Parser, Rule};
+use crate::rules::{Matcher, Options, Parser, Rule, Subject, Syntax, UrlText, compile_regex, glob};
 
 fn build(lines: impl Iterator<Item = String>) -> File {
     let mut builder = Builder::new(&std::env::temp_dir());
@@ -83,6 +83,7 @@ fn clean_requests_stay_off_the_disk_even_on_a_busy_host() {
 #[test]
 fn a_segment_built_from_anothers_rules_is_the_same_file() {
     let others = ["192.0.2.0/24", "192.0.2.7:81", "2001:db8::1", "||a*.glob.test^", "files.test/a/b!", "=1.2.3.test"];
+    let others = others.into_iter().chain(["||c.test^$3p,domain=d.test", "||c.test/x*y^$image", "/ad/*.gif$script"]);
     let file = build((0..3000).map(|n| format!("host{n}.test")).chain(others.map(String::from)));
     let mut builder = Builder::new(&std::env::temp_dir());
     let add = |part, rule: Rule| builder.add(part, rule).map(ControlFlow::Continue).unwrap();
@@ -102,4 +103,73 @@ fn the_rules_under_a_host_are_found_among_its_neighbours() {
     let index = open(&build((0..3000).map(|n| format!("h{n}.test")).chain(near))).unwrap();
     let found = index.rules_under(&Host::parse("hub.test").unwrap(), |_| true, 9).unwrap();
     assert_eq!(found.iter().map(|found| found.rule.to_string()).collect::<Vec<_>>(), ["=www.hub.test", "hub.test/a"]);
+}
+
+#[test]
+fn every_pattern_that_matches_is_found_however_it_was_filed() {
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut text = |alphabet: &str, lengths: std::ops::Range<usize>| -> String {
+        (0..random.usize(lengths)).map(|_| char::from(alphabet.as_bytes()[random.usize(..alphabet.len())])).collect()
+    };
+    let mut lines = Vec::new();
+    for _ in 0..150 {
+        lines.push(format!("||a.test/{}*", text("aaabbb/*^", 1..30)));
+        lines.push(format!("|http://b.a.test/{}|", text("aaabbb/*", 1..9)));
+        lines.push(format!("ab{}*$important", text("aaabbb/*", 1..14)));
+        lines.push(format!("||ab{}*.a.test^", text("ab*", 0..4)));
+        lines.push(format!("/(aab{}|b{})$/$important", text("ab", 1..6), text("ab", 2..9)));
+    }
+    let mut parser = Parser::new("[Adblock]", true, Options::default()).unwrap();
+    let mut patterns = Vec::new();
+    lines.sort();
+    lines.dedup();
+    lines.retain(|line| {
+        let before = patterns.len();
+        let keep = &mut |rule: Result<Rule, _>| {
+            if let Ok(Matcher::Pattern(pattern)) = rule.map(|rule| rule.matcher) {
+                patterns.push((compile_regex(&pattern.text, false), pattern));
+            }
+        };
+        parser.line(line, keep).is_ok() && patterns.len() > before
+    });
+    let (index, mut matches, mut url) = (open(&build(lines.into_iter())).unwrap(), 0, UrlText::default());
+    for _ in 0..1500 {
+        let (host, path) = (format!("{}.a.test", text("ab", 1..6)), format!("/{}", text("aaabbb/", 0..40)));
+        if path.contains("//") {
+            continue;
+        }
+        url.set(Scheme::Http, &host, None, &path);
+        let expected = patterns.iter().filter(|(regex, pattern)| {
+            let is_reached = pattern.subject != Subject::Url || pattern.anchor.is_none() || host == "b.a.test";
+            is_reached
+                && pattern.subject.any(&url, |text| match pattern.syntax {
+                    Syntax::Glob => glob::matches(pattern.text.as_bytes(), text),
+                    Syntax::Regex => regex.as_ref().unwrap().is_match(text),
+                })
+        });
+        let found = look_up(&index, &format!("http://{host}{path}")).unwrap().0;
+        assert_eq!(found, expected.count(), "{host}{path}");
+        matches += found;
+    }
+    assert!(matches > 5000);
+}
+
+#[test]
+fn a_busy_hosts_patterns_stay_on_the_disk_and_unread() {
+    let index = open(&build((0..5000).map(|n| format!("||cdn.test/*/word{n}.js")))).unwrap();
+    assert_eq!(index.segments()[0].patterns.residents().count(), 0);
+    let reads = |url: &str| look_up(&index, url).unwrap().1.maybes;
+    assert!((0..1000).map(|n| reads(&format!("http://cdn.test/a/words{n}.js?v=1"))).sum::<u32>() < 50);
+    assert_eq!(look_up(&index, "http://cdn.test/a/word4321.js").unwrap().0, 1);
+}
+
+#[test]
+fn what_could_take_long_is_not_done_on_an_event_loop() {
+    let index =
+        open(&build(["/track[0-9]+/$important", "||cdn.test/*/word.js"].map(String::from).into_iter())).unwrap();
+    let on_event_loop =
+        |url: &str| index.search(&Target::parse(url).unwrap(), &mut Search::new(Wait::Forbidden)).is_ok();
+    let long = format!("http://cdn.test/{}/word.js", "x".repeat(60_000));
+    assert!(!on_event_loop("http://a.test/track1") && !on_event_loop(&long));
+    assert_eq!(look_up(&index, &long).unwrap().0, 1);
 }

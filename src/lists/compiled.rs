@@ -14,6 +14,8 @@ pub struct Compiled {
     /// In the order of the config's lists. `None` for one that has no rules to serve yet.
     pub lists: Vec<Option<LoadedList>>,
     pub parts: Vec<Part>,
+    /// Whether some rule has a condition on a request's headers.
+    pub needs_headers: bool,
     /// For each of the index's parts, its place in `parts`. `None` once a newer version of its list has taken over.
     in_force: Vec<Option<usize>>,
     segments: Vec<Arc<NamedSegment>>,
@@ -50,7 +52,9 @@ impl Compiled {
             }
         }
         let index = Index::new(segments.iter().map(|named| named.segment.clone()).collect());
-        Self { index, lists, parts, in_force, segments }
+        let mut reports = lists.iter().flatten().flat_map(|list| list.reports.iter());
+        let needs_headers = reports.any(|report| report.conditional_rules > 0);
+        Self { index, lists, parts, needs_headers, in_force, segments }
     }
 
     /// Finds every rule that matches. Each match's `part` is a place in [`Self::parts`].
@@ -63,9 +67,9 @@ impl Compiled {
         Ok(())
     }
 
-    /// The parts that have a path rule on this host.
-    pub fn parts_with_paths(&self, target: &Target, wait: Wait) -> Result<impl Iterator<Item = usize>, Error> {
-        Ok(self.index.parts_with_paths(target, wait)?.into_iter().filter_map(|part| self.in_force[part]))
+    /// The parts that have a rule on this host which needs its requests to be read.
+    pub fn parts_needing_requests(&self, target: &Target, wait: Wait) -> Result<impl Iterator<Item = usize>, Error> {
+        Ok(self.index.parts_needing_requests(target, wait)?.into_iter().filter_map(|part| self.in_force[part]))
     }
 
     /// Up to `limit` rules of the `wanted` parts that name `host` or a subdomain of it.
@@ -105,7 +109,7 @@ impl Compiled {
         self.lists.iter().flatten().map(|list| list.rules).sum()
     }
 
-    /// How many rules depend on the path.
+    /// How many rules need requests to be read.
     pub fn path_rules(&self) -> u64 {
         self.lists.iter().flatten().flat_map(|list| list.reports.iter()).map(|report| report.path_rules).sum()
     }

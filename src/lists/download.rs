@@ -162,7 +162,7 @@ impl Download<'_> {
     fn count_rules(&self, path: &Path) -> Result<(u64, u64)> {
         let (mut rules, mut words) = (0, 0);
         for list in self.lists() {
-            read(list, &Files::at(path, &[])?, &|_| {}, |found| {
+            read(list, &Files::at(path, &[])?, &|_| {}, &mut |found| {
                 match &found.rule.matcher {
                     Matcher::Site(site) if site.host.is_bare_word() && site.reach == Reach::Exact => words += 1,
                     _ => rules += 1,

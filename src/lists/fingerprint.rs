@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::layout::{Files, Member};
+use super::layout::{Files, Member, Role};
 use super::lines::MAX_LINE_BYTES;
 
 /// Below this size, hashing is as quick as looking up a remembered hash.
@@ -51,7 +51,8 @@ impl Files {
         for member in &mut self.members {
             let content = content_of(member, cache, whole_lines);
             let content = content.with_context(|| format!("cannot read {}", member.path.display()))?;
-            hasher.update(format!("{:?} {:?} {}", member.role.name, member.role.format, content.hash).as_bytes());
+            let Role { name, format, includes, .. } = &member.role;
+            hasher.update(format!("{name:?} {format:?} {includes:?} {}", content.hash).as_bytes());
             member.content = Some(content);
         }
         hasher.update(format!("{:?}\n", self.ignored).as_bytes());
@@ -59,7 +60,7 @@ impl Files {
     }
 }
 
-fn stamp(file: &Metadata) -> u64 {
+pub(super) fn stamp(file: &Metadata) -> u64 {
     let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(|time| time as u64);
     xxh3_64(bytemuck::bytes_of(&[[file.dev(), file.ino(), file.len(), 0], times]))
 }

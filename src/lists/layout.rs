@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::CachedDownload;
 use super::fingerprint::Content;
+use super::includes::included_by;
 use super::lines::MAX_LIST_BYTES;
 use crate::config::{Config, List, Source};
 use crate::rules::Format;
 
 const MAX_DEPTH: usize = 8;
+const MAX_INCLUDES: usize = 1000;
 pub(super) const MAX_FILES: usize = 20_000;
 
 /// A list's files on disk.
@@ -31,12 +34,14 @@ pub(super) struct Member {
 }
 
 /// What one file of a folder or an archive is for.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Role {
     /// Its path within the folder or archive. Empty for a list that is one file.
     pub name: String,
     pub category: Option<String>,
     pub format: Option<Format>,
+    /// The files that it includes are among the list's members.
+    pub includes: Vec<String>,
 }
 
 impl Files {
@@ -46,7 +51,8 @@ impl Files {
                 Ok(Self::none())
             }
             Source::Starter => Ok(Self::none()),
-            Source::Path(path) | Source::Own(path) => Self::at(path, &list.categories),
+            Source::Path(path) => Self::at(path, &list.categories)?.with_includes(),
+            Source::Own(path) => Self::at(path, &list.categories),
             Source::Subscription(subscription) => match CachedDownload::of(config, subscription) {
                 copy if copy.exists() => Self::at(copy.path(), &list.categories),
                 _ => Ok(Self::none()),
@@ -55,22 +61,33 @@ impl Files {
     }
 
     pub(super) fn at(path: &Path, categories: &[String]) -> Result<Self> {
-        let member = |path: PathBuf, role| {
-            let metadata = path.metadata().with_context(|| format!("cannot open {}", path.display()))?;
-            ensure!(metadata.is_file(), "{} is not a regular file", path.display());
-            ensure!(metadata.len() <= MAX_LIST_BYTES, "{} is over the limit of 4 GiB", path.display());
-            Ok(Member { path, metadata, role, content: None })
-        };
         if !path.is_dir() {
-            let format = (path.file_name() == Some("expressions".as_ref())).then_some(Format::Expressions);
-            let only = member(path.into(), Role { name: String::new(), category: None, format })?;
-            return Ok(Self { members: vec![only], ..Self::none() });
+            return Ok(Self { members: vec![Member::lone(path.into(), "")?], ..Self::none() });
         }
         let mut names = Vec::new();
         walk(path, "", &mut names)?;
         let (roles, ignored) = assign_roles(names, categories)?;
-        let members = roles.into_iter().map(|role| member(path.join(&role.name), role)).collect::<Result<_>>()?;
+        let members = roles.into_iter().map(|role| Member::new(path.join(&role.name), role)).collect::<Result<_>>()?;
         Ok(Self { members, is_folder: true, ignored })
+    }
+
+    /// Adds each file that a lone file includes, directly or not, once. A download never gets here.
+    fn with_includes(mut self) -> Result<Self> {
+        let mut next = 0;
+        while !self.is_folder && next < self.members.len() {
+            let names = included_by(&self.members[next].path, &self.members[next].metadata);
+            for name in &names {
+                let path = self.members[next].path.with_file_name(name);
+                let included = Member::lone(path, name).with_context(|| format!("it includes {name}"))?;
+                if !self.members.iter().any(|other| other.identity() == included.identity()) {
+                    self.members.push(included);
+                }
+                ensure!(self.members.len() <= MAX_INCLUDES, "it includes over {MAX_INCLUDES} files");
+            }
+            self.members[next].role.includes = names;
+            next += 1;
+        }
+        Ok(self)
     }
 
     fn none() -> Self {
@@ -88,6 +105,25 @@ impl Files {
 
     pub(super) fn size(&self) -> u64 {
         self.members.iter().map(|member| member.metadata.len()).sum()
+    }
+}
+
+impl Member {
+    fn new(path: PathBuf, role: Role) -> Result<Self> {
+        let metadata = path.metadata().with_context(|| format!("cannot open {}", path.display()))?;
+        ensure!(metadata.is_file(), "{} is not a regular file", path.display());
+        ensure!(metadata.len() <= MAX_LIST_BYTES, "{} is over the limit of 4 GiB", path.display());
+        Ok(Self { path, metadata, role, content: None })
+    }
+
+    /// A file that is in no folder of lists.
+    fn lone(path: PathBuf, name: &str) -> Result<Self> {
+        let format = squidguard_format(&path.file_name().unwrap_or_default().to_string_lossy());
+        Self::new(path, Role { name: name.into(), format, ..Role::default() })
+    }
+
+    fn identity(&self) -> (u64, u64) {
+        (self.metadata.dev(), self.metadata.ino())
     }
 }
 
@@ -133,8 +169,8 @@ pub(super) fn assign_roles(mut names: Vec<String>, chosen: &[String]) -> Result<
         let (folder, format) = (split(name).0, squidguard_format(name));
         let category = chosen.iter().find(|wanted| is_named(folder, wanted)).cloned();
         let is_beside_categories = categorised.iter().any(|other| !other.is_empty() && other.starts_with(folder));
-        let is_plainly_a_list =
-            chosen.is_empty() && [".txt", ".list", ".hosts", ".csv", ".conf"].iter().any(|end| name.ends_with(end));
+        let is_plainly_a_list = chosen.is_empty()
+            && [".txt", ".list", ".hosts", ".csv", ".conf", ".json"].iter().any(|end| name.ends_with(end));
         let is_metadata = matches!(split(name).1, "usage" | "global_usage")
             || (format.is_none() && is_beside_categories && !is_plainly_a_list);
         if !chosen.is_empty() && category.is_none() {
@@ -143,7 +179,7 @@ pub(super) fn assign_roles(mut names: Vec<String>, chosen: &[String]) -> Result<
         } else {
             let category =
                 category.or_else(|| (format.is_some() && !folder.is_empty()).then(|| split(folder).1.into()));
-            roles.push(Role { name: name.clone(), category, format });
+            roles.push(Role { name: name.clone(), category, format, includes: Vec::new() });
         }
     }
     if let (None, Some(first)) = (roles.first(), ignored.first()) {

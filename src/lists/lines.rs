@@ -11,15 +11,26 @@ pub const MAX_LINE_BYTES: usize = 256 << 10;
 /// Real lists compress by less than 30 to 1.
 const MAX_EXPANSION: u64 = 100;
 
+const OTHER_PACKINGS: [(&[u8], &str); 6] = [
+    (b"\xfd7zXZ\0", "xz"),
+    (b"\x28\xb5\x2f\xfd", "zstd"),
+    (b"BZh", "bzip2"),
+    (b"\x04\x22\x4d\x18", "lz4"),
+    (b"7z\xbc\xaf", "7-Zip"),
+    (b"Rar!\x1a", "RAR"),
+];
+
 /// Unpacks gzip, whatever the file is called. `size` is the stored size.
 pub fn unpacked<'r>(input: impl Read + 'r, size: u64) -> io::Result<Box<dyn Read + 'r>> {
     let mut input = BufReader::new(input);
-    if !input.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+    let start = input.fill_buf()?;
+    if let Some((_, name)) = OTHER_PACKINGS.iter().find(|(magic, _)| start.starts_with(magic)) {
+        return Err(io::Error::other(format!("it is packed with {name}; unpack it, or use its gzip or zip version")));
+    }
+    if !start.starts_with(&[0x1f, 0x8b]) {
         return Ok(Box::new(input));
     }
-    let limit = size.saturating_mul(MAX_EXPANSION).clamp(16 << 20, MAX_LIST_BYTES);
-    let fault = "it unpacks to over 100 times its size, or to over 4 GiB";
-    Ok(Box::new(Limited { input: flate2::bufread::MultiGzDecoder::new(input), left: limit, fault }))
+    Ok(Box::new(Limited::to_expansion(flate2::bufread::MultiGzDecoder::new(input), size)))
 }
 
 /// Fails past its limit, where [`Read::take`] would pretend that the input had ended.
@@ -27,6 +38,14 @@ pub struct Limited<R> {
     pub input: R,
     pub left: u64,
     pub fault: &'static str,
+}
+
+impl<R> Limited<R> {
+    /// For what is unpacked from `size` stored bytes.
+    pub fn to_expansion(input: R, size: u64) -> Self {
+        let left = size.saturating_mul(MAX_EXPANSION).clamp(16 << 20, MAX_LIST_BYTES);
+        Self { input, left, fault: "it unpacks to over 100 times its size, or to over 4 GiB" }
+    }
 }
 
 impl<R: Read> Read for Limited<R> {
@@ -54,6 +73,11 @@ impl<R: Read> Lines<R> {
     /// The start of the text, and whether that is all of it.
     pub fn sample(&self) -> (std::borrow::Cow<'_, str>, bool) {
         (String::from_utf8_lossy(&self.buffer), self.is_at_end)
+    }
+
+    /// The text as it comes, for a format that is not made of lines.
+    pub fn into_text(self) -> impl BufRead {
+        BufReader::new(io::Cursor::new(self.buffer).chain(self.input))
     }
 
     /// LF, CRLF and a lone CR each end a line.

@@ -195,7 +195,7 @@ fn build(
     let mut reports = Vec::new();
     let mut first_part = 0;
     for Pending { list, files, .. } in lists {
-        let add = |found: Found| {
+        let add = &mut |found: Found| {
             Ok(builder.add((first_part + found.part) as u16, found.rule).map_err(Unwritable::in_folder(scratch))?)
         };
         let found = read(list, files, &advance, add).with_context(|| InList::of(list))?;

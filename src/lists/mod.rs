@@ -1,13 +1,16 @@
 //! Files, folders and subscriptions become an up-to-date index.
 
+mod archive;
 mod cache;
 mod compiled;
 mod download;
 mod fetch;
 mod fingerprint;
+mod includes;
 mod layout;
 mod lines;
 mod load;
+mod locate;
 mod merge;
 pub mod own;
 mod read;
@@ -19,8 +22,9 @@ pub use download::{Refreshed, Shrinkage, download};
 pub use fingerprint::Stamp;
 pub use layout::Files;
 pub use load::{LoadedList, Progress, Wanted, compile, describe_error, load, load_each};
+pub use locate::{Place, locate};
 pub use merge::{is_tidy, tidy};
-pub use read::{DRAFT_HEADING, Place, locate};
+pub use read::DRAFT_HEADING;
 pub use report::{Report, Summary};
 pub use store::{CachedDownload, Status};
 

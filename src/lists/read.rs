@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Cursor, Read};
-use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::layout::{Files, MAX_FILES, Member, Role, assign_roles};
+use super::archive::{self, read_tar, read_zip};
+use super::layout::{Files, Member, Role};
 use super::lines::{Lines, unpacked};
 use super::own::{OwnParser, Scope};
 use super::report::{Report, excerpt};
-use crate::config::{Config, List, STARTER_LIST, Source};
-use crate::rules::{Format, Options, Parser, Rule, Skip};
+use crate::config::{List, STARTER_LIST, Source};
+use crate::rules::{Format, Options, Parser, Rule, Skip, Unreadable, included_path};
 
 /// A rule, and where it came from.
 pub(super) struct Found<'a> {
@@ -38,15 +37,15 @@ pub(super) fn read(
     list: &List,
     files: &Files,
     advance: &dyn Fn(u64),
-    visit: impl FnMut(Found) -> Result<()>,
+    visit: &mut dyn FnMut(Found) -> Result<()>,
 ) -> Result<Vec<Report>> {
     let mut reader = Reader { list, reports: Vec::new(), ignored: files.ignored.clone(), visit };
     if list.source == Source::Starter {
-        reader.document(&Role { name: String::new(), category: None, format: None }, STARTER_LIST.as_bytes())?;
+        reader.document(&Role::default(), &mut STARTER_LIST.as_bytes())?;
     }
     for member in &files.members {
         let outcome = reader.file(member, files.is_folder, advance);
-        if files.is_folder { outcome.with_context(|| member.role.name.clone())? } else { outcome? }
+        if member.role.name.is_empty() { outcome? } else { outcome.with_context(|| member.role.name.clone())? }
     }
     let Reader { mut reports, ignored, .. } = reader;
     if reports.is_empty() {
@@ -75,14 +74,14 @@ fn is_emptied(list: &List, report: &Report) -> bool {
     }
 }
 
-struct Reader<'l, V> {
+struct Reader<'l> {
     list: &'l List,
     reports: Vec<Report>,
     ignored: Vec<String>,
-    visit: V,
+    visit: &'l mut dyn FnMut(Found) -> Result<()>,
 }
 
-impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
+impl Reader<'_> {
     fn file(&mut self, member: &Member, is_in_folder: bool, advance: &dyn Fn(u64)) -> Result<()> {
         let mut file = Hashed::open(member, advance)?;
         self.unpack(member, is_in_folder, &mut file)?;
@@ -96,10 +95,18 @@ impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
         let mut input = unpacked(file, member.metadata.len())?;
         let mut start = Vec::new();
         input.by_ref().take(512).read_to_end(&mut start)?;
-        let is_tar = start.get(257..262) == Some(b"ustar") && start.contains(&0);
-        let input = Cursor::new(start).chain(input);
-        if is_tar {
-            return self.archive(unpacked(File::open(&member.path)?, member.metadata.len())?, input);
+        let (is_tar, is_zip) = (archive::is_tar(&start), archive::is_zip(&start));
+        let input = &mut Cursor::new(start).chain(input);
+        if is_tar || is_zip {
+            let (again, categories) = (File::open(&member.path)?, &self.list.categories);
+            let visit: archive::Visit = &mut |role, input| self.document(role, input);
+            let ignored = if is_zip {
+                read_zip(again, categories, visit)?
+            } else {
+                read_tar(&mut unpacked(again, member.metadata.len())?, input, categories, visit)?
+            };
+            self.ignored.extend(ignored);
+            return Ok(());
         }
         ensure!(
             is_in_folder || self.list.categories.is_empty(),
@@ -112,7 +119,7 @@ impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
     }
 
     /// Each scope is a part, and the first part's report counts them all.
-    fn own_rules(&mut self, input: impl Read) -> Result<()> {
+    fn own_rules(&mut self, input: &mut dyn Read) -> Result<()> {
         let mut parser = OwnParser::new(self.list.action)?;
         let mut report = Report::default();
         let mut parts = HashMap::from([(Scope::default(), 0)]);
@@ -135,23 +142,7 @@ impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
         Ok(())
     }
 
-    /// Goes through the archive twice: for its names, then for the chosen files.
-    fn archive(&mut self, first_pass: impl Read, second_pass: impl Read) -> Result<()> {
-        let stored_as = archive_names(first_pass)?;
-        let (roles, ignored) = assign_roles(stored_as.keys().cloned().collect(), &self.list.categories)?;
-        self.ignored.extend(ignored);
-        let mut wanted: HashMap<_, _> = roles.iter().rev().map(|role| (&stored_as[&role.name], role)).collect();
-        for entry in tar::Archive::new(second_pass).entries()? {
-            let entry = entry?;
-            if let Some(role) = wanted.remove(&normalised(&entry.path()?)) {
-                let size = entry.size();
-                self.document(role, unpacked(entry, size)?).with_context(|| role.name.clone())?;
-            }
-        }
-        Ok(())
-    }
-
-    fn document(&mut self, role: &Role, input: impl Read) -> Result<()> {
+    fn document(&mut self, role: &Role, input: &mut dyn Read) -> Result<()> {
         let part = self.reports.iter().position(|report| report.category == role.category).unwrap_or_else(|| {
             self.reports.push(Report { category: role.category.clone(), ..Report::default() });
             self.reports.len() - 1
@@ -170,86 +161,61 @@ impl<V: FnMut(Found) -> Result<()>> Reader<'_, V> {
             "it holds the drafts for several groups, so each would get the others' hosts; \
              make a list for each with `bloomgate draft-allow-list --out FOLDER`"
         );
-        let mut parser = Parser::new(&sample, is_whole, Options { format, ..self.list.options.clone() })?;
+        let paths_are_prefixes = format == Format::Squidguard || role.format == Some(Format::Squidguard);
+        let mut parser =
+            Parser::new(&sample, is_whole, Options { format, paths_are_prefixes, ..self.list.options.clone() })?;
         let (report, file) = (&mut self.reports[part], role.name.as_str());
-        let (rules_before, mut unrecognised, mut first_unrecognised) = (report.rules, 0, None);
-        lines.for_each(|line, text| {
+        report.column = report.column.take().or(parser.column_name());
+        let (json, rules_before, mut first_doubted) = (parser.json(), report.rules, None);
+        let mut take = |line: u64, text: &str, objection: Option<Skip>| {
+            if let Some(reason) = objection {
+                report.skip(reason, file, line, text);
+                return Ok(());
+            }
             let mut outcome = Ok(());
             let format = parser.line(text, &mut |parsed| match parsed {
                 _ if outcome.is_err() => {}
                 Ok(rule) => {
                     outcome = report.count(&rule).and_then(|()| (self.visit)(Found { rule, part, file, line, text }))
                 }
-                Err(reason) => {
-                    report.skip(reason, file, line, text);
-                    if reason.is_unrecognised() {
-                        unrecognised += 1;
-                        first_unrecognised
-                            .get_or_insert_with(|| format!("line {line} is \"{}\": {reason}", excerpt(text)));
-                    }
-                }
+                Err(Skip::Include) if role.follows(text) => {}
+                Err(reason) => report.skip(reason, file, line, text),
             });
             report.count_line(format.with_context(|| format!("line {line}"))?);
+            if parser.doubts_last_line() && first_doubted.is_none() {
+                first_doubted = Some(format!("line {line} is \"{}\"", excerpt(text)));
+            }
             outcome
-        })?;
-        parser.finish()?;
-        // Prose has a few lines of one word, which read as hosts.
-        let rules = report.rules - rules_before;
-        match first_unrecognised {
-            Some(first) if rules == 0 && !is_emptied(self.list, report) => {
-                anyhow::bail!("its format is not recognised, and it has no usable rule; {first}")
+        };
+        match json {
+            None => lines.for_each(|line, text| take(line, text, None))?,
+            Some(json) => {
+                let mut outcome = Ok(());
+                let walked = json.read(lines.into_text(), &mut |item| {
+                    outcome = take(item.line, &item.text, item.objection);
+                    outcome.is_ok()
+                });
+                outcome?;
+                walked?;
             }
-            Some(first) if format == Format::Auto && unrecognised > 5 && unrecognised > rules => {
-                anyhow::bail!(
-                    "its format is not recognised: {unrecognised} lines are not rules, and only {rules} are; {first}"
-                )
+        }
+        let is_emptied = report.rules == rules_before && is_emptied(self.list, report);
+        match (parser.finish(), first_doubted) {
+            (Err(Unreadable::Unfit(_)), _) if is_emptied => Ok(()),
+            (Err(unfit @ Unreadable::Unfit(_)), Some(first)) => anyhow::bail!("{unfit} ({first})"),
+            (Ok(()), Some(first)) if report.rules == rules_before && !is_emptied => {
+                anyhow::bail!("it has no usable rule; {first}")
             }
-            _ => Ok(()),
+            (outcome, _) => Ok(outcome?),
         }
     }
 }
 
-/// Each name in the archive, with the name that its content is stored under. They differ for links.
-fn archive_names(input: impl Read) -> Result<HashMap<String, String>> {
-    let (mut stored_as, mut links) = (HashMap::new(), Vec::new());
-    let mut archive = tar::Archive::new(input);
-    for entry in archive.entries()? {
-        let entry = entry.context("the archive is damaged or cut short")?;
-        let (path, kind) = (entry.path()?, entry.header().entry_type());
-        match entry.link_name()? {
-            Some(target) if kind.is_symlink() => {
-                links.push((normalised(&path), normalised(&path.join("..").join(target))))
-            }
-            Some(target) if kind.is_hard_link() => links.push((normalised(&path), normalised(&target))),
-            _ if kind.is_file() => drop(stored_as.insert(normalised(&path), normalised(&path))),
-            _ => {}
-        }
-        ensure!(stored_as.len() + links.len() <= MAX_FILES, "it holds over {MAX_FILES} files");
+impl Role {
+    /// Whether the line includes a file that is read as a part of this list.
+    fn follows(&self, line: &str) -> bool {
+        included_path(line).is_some_and(|path| self.includes.iter().any(|followed| followed == path))
     }
-    // Reading on to the end verifies gzip's checksum.
-    std::io::copy(&mut archive.into_inner(), &mut std::io::sink()).context("the archive is damaged or cut short")?;
-    let stored: Vec<_> = stored_as.keys().cloned().collect();
-    for (link, target) in links {
-        for name in &stored {
-            if let Some(rest) = name.strip_prefix(&target).filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-                stored_as.insert(format!("{link}{rest}"), name.clone());
-            }
-        }
-        ensure!(stored_as.len() <= MAX_FILES, "it holds over {MAX_FILES} files");
-    }
-    Ok(stored_as)
-}
-
-fn normalised(path: &Path) -> String {
-    let mut names = Vec::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => names.push(name.to_string_lossy()),
-            Component::ParentDir => drop(names.pop()),
-            _ => {}
-        }
-    }
-    names.join("/")
 }
 
 /// A file's bytes, as far as they were hashed before.
@@ -273,29 +239,4 @@ impl Read for Hashed<'_> {
         (self.advance)(read as u64);
         Ok(read)
     }
-}
-
-/// Where a rule is written.
-#[derive(Clone, Debug, Serialize)]
-pub struct Place {
-    pub file: String,
-    pub line: u64,
-    pub text: String,
-}
-
-/// Rescans a list for the lines that give `rules`, since the index holds no source text.
-pub fn locate(list: &List, config: &Config, rules: &[&Rule]) -> Result<Vec<Vec<Place>>> {
-    const MAX_PLACES: usize = 10;
-    let mut places = vec![Vec::new(); rules.len()];
-    read(list, &Files::of(list, config)?, &|_| {}, |found| {
-        for (_, places) in
-            rules.iter().zip(&mut places).filter(|(rule, places)| ***rule == found.rule && places.len() < MAX_PLACES)
-        {
-            let file =
-                if found.file.is_empty() { list.source.to_string() } else { format!("{}/{}", list.source, found.file) };
-            places.push(Place { file, line: found.line, text: excerpt(found.text) });
-        }
-        Ok(())
-    })?;
-    Ok(places)
 }

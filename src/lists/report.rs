@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::own::Scope;
 use crate::config::{Action, List};
-use crate::rules::{Format, Matcher, Rule, Skip, Syntax, compile_regex};
+use crate::rules::{Format, Matcher, Methods, Reach, Rule, Skip, Syntax, compile_regex};
 
-/// Patterns and ranges stay in memory, so their number has a limit.
+/// These take memory, so their number has a limit. Wildcards count only if they are tied to no host.
 const MAX_PATTERNS: u64 = 1_000_000;
 const MAX_RANGES: u64 = 5_000_000;
 const MAX_REGEXES: u64 = 10_000;
@@ -21,8 +21,14 @@ pub struct Report {
     pub scope: Scope,
     pub rules: u64,
     pub exceptions: u64,
-    /// Rules that depend on the path, and so hold on HTTPS only with inspection.
+    /// Rules that depend on the path or have conditions, and so hold on HTTPS only with inspection.
     pub path_rules: u64,
+    /// Rules with conditions on a request's headers.
+    pub(super) conditional_rules: u64,
+    pub(super) public_suffix_rules: u64,
+    pub(super) first_public_suffix: Option<String>,
+    /// The column or field that the rules come from.
+    pub(super) column: Option<String>,
     pub(super) patterns: u64,
     pub(super) ranges: u64,
     pub(super) regexes: u64,
@@ -47,19 +53,33 @@ impl Report {
     pub(super) fn count(&mut self, rule: &Rule) -> Result<()> {
         self.rules += 1;
         self.exceptions += u64::from(rule.effect.is_exception());
-        self.path_rules += u64::from(rule.needs_path());
+        self.path_rules += u64::from(rule.needs_request());
+        self.conditional_rules += u64::from(rule.conditions.as_ref().is_some_and(|found| found.needs_headers()));
         match &rule.matcher {
-            Matcher::Site(_) => return Ok(()),
+            Matcher::Site(site) => {
+                if site.reach != Reach::Exact
+                    && site.path.is_none()
+                    && !rule.may_lift()
+                    && site.host.registry().is_some()
+                {
+                    self.public_suffix_rules += 1;
+                    self.first_public_suffix.get_or_insert_with(|| site.host.to_string());
+                }
+                return Ok(());
+            }
             Matcher::Range(_) => self.ranges += 1,
             Matcher::Pattern(pattern) if pattern.syntax == Syntax::Regex => {
                 self.regexes += 1;
                 self.regex_memory +=
                     compile_regex(&pattern.text, pattern.match_case).map_or(0, |regex| regex.memory_usage() as u64);
             }
-            Matcher::Pattern(_) => self.patterns += 1,
+            Matcher::Pattern(pattern) => self.patterns += u64::from(pattern.home().is_none()),
         }
         ensure!(self.ranges <= MAX_RANGES, "it has over {MAX_RANGES} address ranges, which is the limit");
-        ensure!(self.patterns <= MAX_PATTERNS, "it has over {MAX_PATTERNS} wildcard rules, which is the limit");
+        ensure!(
+            self.patterns <= MAX_PATTERNS,
+            "it has over {MAX_PATTERNS} wildcard rules that name no host, which is the limit"
+        );
         ensure!(self.regex_memory <= MAX_REGEX_MEMORY, "its regexes compile to over 64 MiB, which is the limit");
         ensure!(self.regexes <= MAX_REGEXES, "it has over {MAX_REGEXES} regexes, which is the limit");
         Ok(())
@@ -108,6 +128,14 @@ pub struct Summary {
     pub rules: u64,
     pub exceptions: u64,
     pub path_rules: u64,
+    pub conditional_rules: u64,
+    /// Rules that cover a whole public suffix, such as `co.uk`, and so many unrelated sites.
+    pub public_suffix_rules: u64,
+    pub first_public_suffix: Option<String>,
+    pub column: Option<String>,
+    /// When it is in force, if not always.
+    pub hours: Option<String>,
+    pub methods: Vec<String>,
     pub skipped_lines: u64,
     pub skipped: Vec<Skipped>,
     pub ignored_files: Vec<String>,
@@ -138,6 +166,12 @@ impl Summary {
             rules: report.rules,
             exceptions: report.exceptions,
             path_rules: report.path_rules,
+            conditional_rules: report.conditional_rules,
+            public_suffix_rules: report.public_suffix_rules,
+            first_public_suffix: report.first_public_suffix.clone(),
+            column: report.column.clone(),
+            hours: list.schedule.as_ref().map(ToString::to_string),
+            methods: list.options.methods.into_iter().flat_map(Methods::names).map(String::from).collect(),
             skipped_lines: report.skipped.values().map(|skipped| skipped.count).sum(),
             skipped: report.skipped.values().cloned().collect(),
             ignored_files: report.ignored_files.clone(),

@@ -10,7 +10,7 @@ use crate::config::Action;
 use crate::index::Wait;
 use crate::lists::Part;
 use crate::lists::own::OwnRule;
-use crate::rules::Matcher;
+use crate::rules::{FetchContext, Matcher, Methods};
 
 /// How many allow rules under a blocked host are looked at, and how many remarks are made.
 const MAX_CANDIDATES: usize = 50;
@@ -46,7 +46,9 @@ impl Policy {
     }
 
     fn remarks(&self, own: &OwnRule, profile: &Profile) -> Result<Vec<String>, Error> {
-        let mut context = RequestContext::new(Ipv4Addr::LOCALHOST.into(), profile, Wait::Allowed);
+        let method = own.rule.methods().names().next().map_or(Methods::GET, Methods::of_request);
+        let fetch = FetchContext::of_method(method);
+        let mut context = RequestContext::new(Ipv4Addr::LOCALHOST.into(), profile, Wait::Allowed).with_fetch(&fetch);
         let Some(example) = own.rule.example() else { return Ok(Vec::new()) };
         let is_site = matches!(own.rule.matcher, Matcher::Site(_));
         if own.action == Action::Allow
@@ -66,8 +68,9 @@ impl Policy {
             _ => {}
         }
         let mut remarks = Vec::new();
-        if own.rule.needs_path() && !self.inspects(&context, &example)? {
-            remarks.push("it has a path, so it holds on HTTPS only with inspection".into());
+        if own.rule.needs_request() && !self.inspects(&context, &example)? {
+            let what = if own.rule.needs_path() { "a path" } else { "a condition" };
+            remarks.push(format!("it has {what}, so it holds on HTTPS only with inspection"));
         }
         if own.action == Action::Block && is_site {
             let is_grant = |part: &Part| self.config.lists[part.list].action == Action::Allow;

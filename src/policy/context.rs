@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::profile::Profile;
+use crate::canonical::Target;
 use crate::config::List;
 use crate::index::{Counts, Wait};
+use crate::rules::FetchContext;
 
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -19,13 +21,14 @@ impl Client {
     }
 }
 
-/// All that a verdict depends on besides its target: who asks, and when.
+/// All that a verdict depends on besides its target: who asks, when, and why.
 pub struct RequestContext<'p> {
     pub wait: Wait,
     /// How the filter has answered so far.
     pub counts: Counts,
     pub(super) client: IpAddr,
     pub(super) profile: &'p Profile,
+    pub(super) fetch: &'p FetchContext<'p>,
     /// A rule of a list with `enforce = false` matched, and was passed over.
     pub(super) has_met_trial_list: bool,
     /// Read when first needed, which for most requests is never.
@@ -35,7 +38,19 @@ pub struct RequestContext<'p> {
 impl<'p> RequestContext<'p> {
     #[inline]
     pub(super) fn new(client: IpAddr, profile: &'p Profile, wait: Wait) -> Self {
-        Self { wait, counts: Counts::default(), client, profile, has_met_trial_list: false, time: OnceCell::new() }
+        let (fetch, time) = (FetchContext::UNKNOWN, OnceCell::new());
+        Self { wait, counts: Counts::default(), client, profile, fetch, has_met_trial_list: false, time }
+    }
+
+    /// What is known of the request. It counts only for a target whose path is known too.
+    #[inline]
+    pub fn with_fetch(self, fetch: &'p FetchContext<'p>) -> Self {
+        Self { fetch, ..self }
+    }
+
+    #[inline]
+    pub(super) fn fetch_for(&self, target: &Target) -> &'p FetchContext<'p> {
+        if target.resource.is_some() { self.fetch } else { FetchContext::UNKNOWN }
     }
 
     /// Judges as of `time`, if one is given, and not as of now.

@@ -9,6 +9,7 @@ use super::{Client, Decision, Error, Policy, RequestContext};
 use crate::canonical::{Readings, Scheme, Target};
 use crate::index::{Match, Wait};
 use crate::lists::{Place, locate};
+use crate::rules::{FetchContext, Matcher};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -49,14 +50,24 @@ pub struct Considered {
 
 impl Policy {
     /// Rescans the lists that match, so this is for people and not for traffic.
-    pub fn explain(&self, client: &Client, time: Option<SystemTime>, target: &Target) -> Result<Explanation, Error> {
-        let mut context = self.context(client, Wait::Allowed).at(time);
+    pub fn explain(
+        &self,
+        client: &Client,
+        time: Option<SystemTime>,
+        fetch: &FetchContext,
+        target: &Target,
+    ) -> Result<Explanation, Error> {
+        let mut context = self.context(client, Wait::Allowed).at(time).with_fetch(fetch);
         let (decision, is_path_seen) = self.decide_url(&mut context, target)?;
         let counts = context.counts;
         let host_only = target.host_only();
         let visible = self.search(&mut context, if is_path_seen { target } else { &host_only })?;
-        let mut hidden = self.search(&mut context, target)?;
-        hidden.retain(|found| !visible.contains(found));
+        let met = self.search(&mut context, target)?;
+        let mut hidden = self.search_with(&mut context, target, None)?;
+        // A rule for every URL on other pages has nothing to do with this one.
+        let is_about_target =
+            |found: &Match| !matches!(&found.rule.matcher, Matcher::Pattern(all) if &*all.text == "*");
+        hidden.retain(|found| !visible.contains(found) && (met.contains(found) || is_about_target(found)));
 
         let mut all: Vec<&Match> = visible.iter().chain(&hidden).collect();
         all.sort_by_key(|found| found.part);
@@ -70,7 +81,15 @@ impl Policy {
                 let idleness = self.describe_idleness(&context, found, &visible);
                 let won = !is_hidden && idleness.is_none() && self.is_named_by(&decision, found);
                 let outcome = match idleness {
-                    _ if is_hidden => "not applied: the path of an HTTPS request is hidden without inspection".into(),
+                    _ if is_hidden && !met.contains(found) => {
+                        "not applied: its conditions are not known to be met".into()
+                    }
+                    _ if is_hidden && found.rule.needs_path() => {
+                        "not applied: the path of an HTTPS request is hidden without inspection".into()
+                    }
+                    _ if is_hidden => {
+                        "not applied: the headers of an HTTPS request are hidden without inspection".into()
+                    }
                     Some(idleness) => idleness,
                     None if won => "decides".into(),
                     None if !list.enforce => "not enforced".into(),
@@ -82,7 +101,7 @@ impl Policy {
                     rule: found.rule.to_string(),
                     won,
                     outcome,
-                    applies_to_https: !found.rule.needs_path() || (!is_path_seen && !is_hidden),
+                    applies_to_https: !found.rule.needs_request() || (!is_path_seen && !is_hidden),
                     places: places.next().unwrap_or_default(),
                 };
                 if !matches.iter().any(|other| other.repeats(&considered)) {

@@ -82,7 +82,7 @@ impl Policy {
             return Ok(Ok(authorized));
         }
         let rule = |context: &mut RequestContext, trials| {
-            Ok(match self.resolved_ruling(context, authorized.address, trials)? {
+            Ok(match self.resolved_ruling(context, target, authorized.address, trials)? {
                 Ruling::Block(_) if is_allow_listed => Ruling::Unlisted,
                 ruling => ruling,
             })

@@ -5,9 +5,11 @@ use std::net::SocketAddr;
 use super::{Decider, Denial, Error, Listing, Policy, RequestContext, address};
 use crate::canonical::{Host, Target};
 use crate::config::{Action, List, Source, Verdict};
-use crate::index::{Match, Search};
+use crate::index::{self, Match, Search, Wait};
 use crate::lists::Part;
-use crate::rules::Matcher;
+use crate::rules::{FetchContext, Matcher, Methods};
+
+const MAX_QUICK_MATCHES: usize = 600;
 
 /// What the lists and `default` say, before any pause or `enforce = false`.
 pub(super) enum Ruling {
@@ -45,7 +47,8 @@ impl Policy {
         let matches = self.search(context, target)?;
         let mut ruling = if matches.is_empty() { Ruling::Unlisted } else { self.strongest(context, &matches, trials)? };
         if let Some(inner) = target.host.address().and_then(address::embedded_ipv4) {
-            ruling = ruling.or_stronger(self.address_ruling(context, (inner, target.port).into(), trials)?);
+            let methods = context.fetch_for(target).methods;
+            ruling = ruling.or_stronger(self.address_ruling(context, (inner, target.port).into(), methods, trials)?);
         }
         Ok(match ruling {
             Ruling::Unlisted if context.profile.default == Verdict::Block => Ruling::Block(Denial::by_default()),
@@ -57,13 +60,15 @@ impl Policy {
     pub(super) fn resolved_ruling(
         &self,
         context: &mut RequestContext,
+        target: &Target,
         address: SocketAddr,
         trials: Trials,
     ) -> Result<Ruling, Error> {
-        let ruling = self.address_ruling(context, address, trials)?;
+        let methods = context.fetch_for(target).methods;
+        let ruling = self.address_ruling(context, address, methods, trials)?;
         match address::embedded_ipv4(address.ip()) {
             Some(inner) => {
-                Ok(ruling.or_stronger(self.address_ruling(context, (inner, address.port()).into(), trials)?))
+                Ok(ruling.or_stronger(self.address_ruling(context, (inner, address.port()).into(), methods, trials)?))
             }
             None => Ok(ruling),
         }
@@ -74,10 +79,12 @@ impl Policy {
         &self,
         context: &mut RequestContext,
         address: SocketAddr,
+        methods: Methods,
         trials: Trials,
     ) -> Result<Ruling, Error> {
         let literal = Target::tunnel(Host::from(address.ip()), address.port());
-        let mut matches = self.search(context, &literal)?;
+        let fetch = FetchContext::of_method(methods);
+        let mut matches = self.search_with(context, &literal, Some(&fetch))?;
         // A wildcard or regex is about the text of a URL, where this address does not appear.
         matches.retain(|found| !matches!(found.rule.matcher, Matcher::Pattern(_)));
         Ok(match self.strongest(context, &matches, trials)? {
@@ -87,28 +94,37 @@ impl Policy {
     }
 
     #[inline]
-    pub(super) fn search<'a>(
+    pub(super) fn search<'a, 'p: 'a>(
+        &'a self,
+        context: &mut RequestContext<'p>,
+        target: &'a Target,
+    ) -> Result<Vec<Match<'a>>, Error> {
+        self.search_with(context, target, Some(context.fetch_for(target)))
+    }
+
+    /// With no `fetch`, rules match whatever their conditions.
+    #[inline]
+    pub(super) fn search_with<'a>(
         &'a self,
         context: &mut RequestContext,
         target: &'a Target,
+        fetch: Option<&'a FetchContext<'a>>,
     ) -> Result<Vec<Match<'a>>, Error> {
-        let mut search = Search { wait: context.wait, matches: Vec::new(), counts: context.counts };
+        let mut search = Search { wait: context.wait, fetch, matches: Vec::new(), counts: context.counts };
         self.compiled.search(target, &mut search)?;
         context.counts = search.counts;
+        // Weighing matches against each other takes time that grows with the square of their number.
+        if search.matches.len() > MAX_QUICK_MATCHES && context.wait == Wait::Forbidden {
+            return Err(index::Error::WouldWait.into());
+        }
+        // In order of precedence, so that the first that has a say decides.
+        search.matches.sort_by_key(|found| (self.list_of(found).action, found.part));
         Ok(search.matches)
     }
 
     /// `force-block`, then `allow`, then `block`; among equals, the first list in the config.
     fn strongest(&self, context: &mut RequestContext, matches: &[Match], trials: Trials) -> Result<Ruling, Error> {
-        let rank = |found: &Match| (self.list_of(found).action, found.part);
-        let mut strongest: Option<&Match> = None;
-        for found in matches {
-            if strongest.is_none_or(|so_far| rank(found) < rank(so_far))
-                && self.has_say(context, found, matches, trials)
-            {
-                strongest = Some(found);
-            }
-        }
+        let strongest = matches.iter().find(|found| self.has_say(context, found, matches, trials));
         let Some(strongest) = strongest else { return Ok(Ruling::Unlisted) };
         let action = self.list_of(strongest).action;
         if action == Action::Allow
@@ -135,7 +151,6 @@ impl Policy {
         let of_action = |action| matches.iter().filter(move |found| self.list_of(found).action == action);
         let mut blocks: Vec<_> = of_action(Action::Block).collect();
         blocks.retain(|block| self.has_say(context, block, matches, trials));
-        blocks.sort_by_key(|block| block.part);
         'blocks: for block in blocks {
             for allow in of_action(Action::Allow) {
                 if self.has_say(context, allow, matches, trials) && self.is_within(context, allow, block)? {
@@ -203,7 +218,7 @@ impl Policy {
     fn lifts(&self, lifter: &Match, found: &Match) -> bool {
         let (lifting, lifted) = (self.part_of(lifter), self.part_of(found));
         if lifting.list == lifted.list {
-            return lifter.rule.lifts(&found.rule);
+            return lifter.rule.may_lift() && lifter.rule.lifts(&found.rule);
         }
         lifting.scope.is_more_particular_than(&lifted.scope)
             && self.list_of(lifter).action == Action::Block

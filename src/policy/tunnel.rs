@@ -172,7 +172,7 @@ impl Policy {
                 SniffedProtocol::Unknown | SniffedProtocol::Tls => self.inspects(context, name)?,
                 // Each request names its own host.
                 SniffedProtocol::Http => true,
-                SniffedProtocol::OtherHttp => self.has_path_rules(context, name)?,
+                SniffedProtocol::OtherHttp => self.has_request_rules(context, name)?,
                 SniffedProtocol::Other => false,
             };
             if must_read {
@@ -189,16 +189,16 @@ impl Policy {
         inspect.mode == InspectMode::Listed && !Destination::any_names(&inspect.never, &target.host, target.port)
     }
 
-    /// Whether TLS to this host is decrypted, so that its paths can be judged.
+    /// Whether TLS to this host is decrypted, so that its requests can be judged.
     #[inline]
     pub(super) fn inspects(&self, context: &RequestContext, target: &Target) -> Result<bool, Error> {
         Ok(self.may_inspect(target)
             && (Destination::any_names(&self.config.settings.inspect.hosts, &target.host, target.port)
-                || self.has_path_rules(context, target)?))
+                || self.has_request_rules(context, target)?))
     }
 
-    /// Lists count here whatever their hours, since a connection may last into them.
-    fn has_path_rules(&self, context: &RequestContext, target: &Target) -> Result<bool, Error> {
-        Ok(self.compiled.parts_with_paths(target, context.wait)?.any(|part| context.profile.parts[part]))
+    /// Rules with a path or a condition. Lists count here whatever their hours, since a connection may last into them.
+    fn has_request_rules(&self, context: &RequestContext, target: &Target) -> Result<bool, Error> {
+        Ok(self.compiled.parts_needing_requests(target, context.wait)?.any(|part| context.profile.parts[part]))
     }
 }

@@ -5,8 +5,10 @@ use crate::canonical::{Host, Scheme, Target, canonical_resource, covers};
 
 impl<'a> Rule<'a> {
     /// Whether `other` covers all that this rule does. `None` if only trying `other`'s pattern can tell.
+    /// Of conditions only the method counts, since no allow rule can have another.
     pub fn is_within(&self, other: &Rule) -> Option<bool> {
         match (&self.matcher, &other.matcher) {
+            _ if !other.methods().contains(self.methods()) => Some(false),
             (Matcher::Pattern(own), Matcher::Pattern(other)) if own.written == other.written => Some(true),
             (_, Matcher::Pattern(_)) => None,
             (Matcher::Range(own), Matcher::Range(other)) => Some(other.contains(own)),
@@ -21,6 +23,7 @@ impl<'a> Rule<'a> {
     /// Whether both were written alike, although an allow list reads a path more strictly.
     pub fn names_the_same_as(&self, other: &Rule) -> bool {
         match (&self.matcher, &other.matcher) {
+            _ if self.conditions != other.conditions => false,
             (Matcher::Site(own), Matcher::Site(other)) => {
                 (&own.host, own.port, own.comparable_path()) == (&other.host, other.port, other.comparable_path())
                     && (own.reach == other.reach || own.path.is_some())

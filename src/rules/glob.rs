@@ -36,9 +36,21 @@ fn strip_part<'t>(part: &[u8], mut text: &'t [u8]) -> Option<&'t [u8]> {
 }
 
 fn find_part<'t>(part: &[u8], text: &'t [u8]) -> Option<&'t [u8]> {
-    match part.first() {
-        Some(&first) if first != b'^' => memchr::memchr_iter(first, text).find_map(|at| strip_part(part, &text[at..])),
-        _ => (0..=text.len()).find_map(|at| strip_part(part, &text[at..])),
+    if part.is_empty() {
+        return Some(text);
+    }
+    let lead = part.iter().take_while(|&&byte| byte == b'^').count();
+    let literal = part[lead..].split(|&byte| byte == b'^').next().unwrap_or_default();
+    // Each `^` before the literal takes one byte, so the part starts that much earlier.
+    let mut start = 0;
+    loop {
+        if !literal.is_empty() {
+            start += memchr::memmem::find(text.get(start + lead..)?, literal)?;
+        }
+        if let Some(rest) = strip_part(part, text.get(start..)?) {
+            return Some(rest);
+        }
+        start += 1;
     }
 }
 

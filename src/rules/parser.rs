@@ -2,24 +2,34 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use super::adapt::adapt;
 use super::detect::{self, is_comment};
+use super::fit::{Evidence, Fit};
+use super::formats::clash::Clash;
 use super::formats::csv::{Csv, Row};
+use super::formats::indicator::refanged;
+use super::formats::json::Json;
 use super::formats::privoxy::Privoxy;
 use super::formats::rpz::Rpz;
+use super::formats::stance::Stance;
 use super::formats::unbound::{self, Unbound};
-use super::formats::{adblock, dnsmasq, hosts, plain, regex};
-use super::{Effect, Emit, Format, Matcher, Pattern, Reach, Rule, Skip, Subject, Syntax, Unreadable};
-use crate::canonical::{Host, canonical_resource};
+use super::formats::{adblock, dnsmasq, hosts, match_pattern, plain, regex, v2ray};
+use super::{Emit, Format, Methods, Reach, Rule, Skip, Unreadable};
+use crate::canonical::Host;
 
 /// The settings that change what a list's text means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Options {
     pub format: Format,
-    /// The CSV column that holds the rules: its heading, or its number from 1.
+    /// Where the rules are: a CSV column's heading or its number from 1, or a JSON field's name.
     pub column: Option<String>,
     pub subdomains: Option<bool>,
+    /// Its rules hold only for these.
+    pub methods: Option<Methods>,
     /// The list lets requests through, so its rules are read strictly.
     pub allows: bool,
+    /// As in squidGuard's `urls`, where `/foo` covers `/foo.html`.
+    pub paths_are_prefixes: bool,
 }
 
 pub(super) enum Dialect {
@@ -32,6 +42,9 @@ pub(super) enum Dialect {
     Csv(Csv),
     Rpz(Rpz),
     Privoxy(Privoxy),
+    Clash(Clash),
+    /// Each "line" is one value of the rule field.
+    Json(Json),
 }
 
 /// Reads the lines of one file, in order.
@@ -40,43 +53,108 @@ pub struct Parser {
     dialect: Dialect,
     unbound: Unbound,
     open_conditionals: usize,
+    fit: Fit,
+    likely_content: &'static str,
+    last_evidence: Evidence,
 }
 
 impl Parser {
     /// `sample` is the start of the file, or all of it if `is_whole`.
     pub fn new(sample: &str, is_whole: bool, options: Options) -> Result<Self, Unreadable> {
-        let dialect = detect::dialect(sample, is_whole, &options)?;
-        Ok(Self { options, dialect, unbound: Unbound::default(), open_conditionals: 0 })
+        let (dialect, likely_content) = detect::dialect(sample, is_whole, &options)?;
+        Ok(Self {
+            options,
+            dialect,
+            unbound: Unbound::default(),
+            open_conditionals: 0,
+            fit: Fit::default(),
+            likely_content,
+            last_evidence: Evidence::Neutral,
+        })
+    }
+
+    /// For a file that has no lines to speak of, what takes its entries out.
+    pub fn json(&self) -> Option<Json> {
+        if let Dialect::Json(json) = &self.dialect { Some(json.clone()) } else { None }
+    }
+
+    /// The column or field that the rules are taken from.
+    pub fn column_name(&self) -> Option<String> {
+        match &self.dialect {
+            Dialect::Csv(csv) if !csv.is_loose => Some(csv.column_name()),
+            Dialect::Json(json) => Some(json.field_name()).filter(|name| !name.is_empty()),
+            _ => None,
+        }
     }
 
     /// Returns the format that the line was read as, or `None` for a comment.
     #[inline]
     pub fn line(&mut self, line: &str, emit: Emit) -> Result<Option<Format>, Unreadable> {
+        let stance = Stance::of_list(self.options.allows);
         // Nearly every line of a large list is a domain that is already canonical.
         if matches!(self.dialect, Dialect::ByLine { .. } | Dialect::Simple(Format::Domains | Format::Squidguard))
             && self.open_conditionals == 0
+            && self.options.methods.is_none()
             && line.starts_with(|c: char| c.is_ascii_alphanumeric())
             && line.ends_with(|c: char| c.is_ascii_alphabetic())
             && let Some(host) = Host::already_canonical(line).filter(|host| !host.is_bare_word())
         {
-            emit(Ok(Rule::host(
-                host,
-                if self.options.subdomains == Some(false) { Reach::Exact } else { Reach::Subtree },
-            )));
+            let reach = if self.options.subdomains == Some(false) { Reach::Exact } else { Reach::Subtree };
+            let rule = Rule::host(host, reach);
+            self.last_evidence = self.fit.count(line, Format::Domains, self.fit.weigh(&rule), true, stance);
+            emit(Ok(rule));
             return Ok(Some(Format::Domains));
         }
-        let (allows, subdomains) = (self.options.allows, self.options.subdomains);
-        self.any_line(line, &mut |outcome| emit(outcome.and_then(|rule| adapt(rule, allows, subdomains))))
+        let (options, mut fit) = (Options { column: None, ..self.options }, std::mem::take(&mut self.fit));
+        let (mut evidence, mut has_rule) = (None, false);
+        let format = self.any_line(line, &mut |outcome| {
+            has_rule |= outcome.is_ok();
+            let found = outcome.as_ref().map_or_else(|&reason| Evidence::of_skip(reason, line), |rule| fit.weigh(rule));
+            evidence = evidence.max(Some(found));
+            emit(outcome.and_then(|rule| adapt(rule, &options)));
+        })?;
+        self.last_evidence = match format.zip(evidence) {
+            Some((format, evidence)) => fit.count(line.trim(), format, evidence, has_rule, stance),
+            None => Evidence::Neutral,
+        };
+        self.fit = fit;
+        Ok(format)
     }
 
+    /// Whether the last line counted against the file's being a list.
+    #[inline]
+    pub fn doubts_last_line(&self) -> bool {
+        self.last_evidence < Evidence::Neutral
+    }
+
+    /// Says whether the file was a list after all.
     pub fn finish(self) -> Result<(), Unreadable> {
-        match self.dialect {
-            Dialect::Csv(csv) => csv.finish(),
-            _ => Ok(()),
+        if let Dialect::Csv(csv) = &self.dialect {
+            csv.finish()?;
+        }
+        let is_declared = self.options.format != Format::Auto
+            || self.options.column.is_some()
+            || matches!(self.dialect, Dialect::ByLine { is_adblock: true, .. });
+        if is_declared { Ok(()) } else { self.fit.verdict(self.likely_content) }
+    }
+
+    /// One cell of a table, or one value of a feed.
+    fn cell(&mut self, cell: &str, emit: Emit) {
+        let cell = refanged(cell.trim());
+        if cell.is_empty() {
+            emit(Err(Skip::EmptyCell));
+        } else if cell.contains("://") && !match_pattern::is_entry(&cell) {
+            emit(plain::rule(&cell, Reach::Subtree));
+        } else {
+            self.by_shape(&cell, false, false, emit);
         }
     }
 
     fn any_line(&mut self, raw: &str, emit: Emit) -> Result<Option<Format>, Unreadable> {
+        if let Dialect::Json(_) = self.dialect {
+            self.cell(raw, emit);
+            return Ok(Some(Format::Json));
+        }
         let line = tidy(raw);
         if let Dialect::Csv(csv) = &mut self.dialect {
             if !csv.is_inside_quotes() && (line.is_empty() || line.starts_with(['#', '!'])) {
@@ -89,13 +167,12 @@ impl Parser {
             match csv.row(raw.trim_start_matches('\u{feff}'))? {
                 None => return Ok(None),
                 Some(Row::Heading) => emit(Err(Skip::Boilerplate)),
+                Some(Row::NoRule(reason)) => emit(Err(reason)),
                 Some(Row::Rule { cell, has_stray }) => {
-                    match cell.contains("://") {
-                        true => emit(plain::rule(&cell, Reach::Subtree)),
-                        false if cell.is_empty() => emit(Err(Skip::EmptyCell)),
-                        false => drop(self.by_shape(&cell, false, false, emit)),
+                    self.cell(&cell, emit);
+                    if has_stray {
+                        emit(Err(Skip::OtherColumn));
                     }
-                    has_stray.then(|| emit(Err(Skip::OtherColumn)));
                 }
             }
             return Ok(Some(Format::Csv));
@@ -112,31 +189,46 @@ impl Parser {
             emit(Err(Skip::Conditional));
             return Ok(Some(Format::Adblock));
         }
-        let (format, outcome) = match &mut self.dialect {
-            &mut Dialect::ByLine { has_adblock, .. } => {
-                return Ok(Some(self.by_shape(&line, is_adblock, has_adblock, emit)));
+        if included_path(&line).is_some() {
+            emit(Err(Skip::Include));
+            return Ok(None);
+        }
+        Ok(Some(match &mut self.dialect {
+            &mut Dialect::ByLine { has_adblock, .. } => self.by_shape(&line, is_adblock, has_adblock, emit),
+            &mut Dialect::Simple(format) => self.as_format(&line, format, emit),
+            Dialect::Rpz(rpz) => {
+                emit(rpz.parse(&line, raw.starts_with([' ', '\t'])));
+                Format::Rpz
             }
-            &mut Dialect::Simple(format) => return Ok(Some(self.as_format(&line, format, emit))),
-            Dialect::Rpz(rpz) => (Format::Rpz, rpz.parse(&line, raw.starts_with([' ', '\t']))),
-            Dialect::Privoxy(privoxy) => (Format::Privoxy, privoxy.parse(&line)),
-            Dialect::Csv(_) => return Ok(None),
-        };
-        emit(outcome);
-        Ok(Some(format))
+            Dialect::Privoxy(privoxy) => {
+                privoxy.parse(&line, emit);
+                Format::Privoxy
+            }
+            Dialect::Clash(clash) => {
+                clash.parse(&line, emit);
+                Format::Clash
+            }
+            Dialect::Csv(_) | Dialect::Json(_) => return Ok(None),
+        }))
     }
 
     fn read_directive(&mut self, directive: &str, emit: Emit) {
         match directive.split([' ', '(']).next() {
             Some("if") => self.open_conditionals += 1,
             Some("endif") => self.open_conditionals = self.open_conditionals.saturating_sub(1),
-            Some("include") => emit(Err(Skip::Conditional)),
+            Some("include") => emit(Err(Skip::Include)),
             _ => {}
         }
     }
 
     fn by_shape(&mut self, line: &str, is_adblock: bool, has_adblock: bool, emit: Emit) -> Format {
-        let format = if line.starts_with('|') {
+        let format = if adblock::is_anchored(line) {
             Format::Adblock
+        } else if match_pattern::is_entry(line) {
+            emit(match_pattern::parse(line));
+            return Format::Urls;
+        } else if v2ray::is_entry(line) {
+            Format::V2ray
         } else if hosts::is_entry(line) && plain::address_span(plain::without_comment(line)).is_none() {
             Format::Hosts
         } else if is_adblock
@@ -151,10 +243,20 @@ impl Parser {
         } else if regex::is_unmistakable(line) {
             emit(Err(Skip::UndeclaredRegex));
             return Format::Regex;
+        } else if self.has_contrary_note(line) {
+            emit(Err(Skip::Contrary));
+            return Format::Domains;
         } else {
             return plain::parse(line, Reach::Subtree, emit);
         };
         self.as_format(line, format, emit)
+    }
+
+    /// As in `192.0.2.7 allow`.
+    fn has_contrary_note(&self, line: &str) -> bool {
+        plain::split_words(plain::without_comment(line)).is_some_and(|(entry, note)| {
+            Stance::of_list(self.options.allows).is_contradicted_by(note) && plain::is_rule_like(entry)
+        })
     }
 
     fn as_format(&mut self, line: &str, format: Format, emit: Emit) -> Format {
@@ -164,6 +266,7 @@ impl Parser {
             Format::Adblock => emit(adblock::parse(line)),
             Format::Dnsmasq => dnsmasq::parse(line, emit),
             Format::Unbound => emit(self.unbound.parse(line)),
+            Format::V2ray => emit(v2ray::parse(line)),
             Format::Regex => emit(regex::parse(line)),
             Format::Expressions => emit(regex::parse_expression(line)),
             Format::Squidguard => emit(plain::url_rule(plain::without_comment(line), Reach::Subtree)),
@@ -188,67 +291,8 @@ pub(super) fn tidy(line: &str) -> Cow<'_, str> {
     }
 }
 
-/// Applies a list's settings to a rule as its format wrote it.
-fn adapt(mut rule: Rule<'_>, allows: bool, subdomains: Option<bool>) -> Result<Rule<'_>, Skip> {
-    if allows {
-        rule.effect = Effect::Plain;
-    }
-    let adjust = |host: &Host, reach: &mut Reach, has_path: bool| {
-        // Widening a bare word would turn a title into a top-level domain.
-        if host.address().is_none() && !host.is_bare_word() && *reach != Reach::Below {
-            match subdomains.or((allows && has_path).then_some(false)) {
-                Some(true) => *reach = Reach::Subtree,
-                Some(false) => *reach = Reach::Exact,
-                None => {}
-            }
-        }
-    };
-    match &mut rule.matcher {
-        Matcher::Site(site) => {
-            adjust(&site.host, &mut site.reach, site.path.is_some());
-            site.match_case = allows && site.path.is_some();
-            if let Some(path) = site.path.as_mut().filter(|_| !allows) {
-                *path = canonical_resource(path).to_ascii_lowercase().into();
-            }
-        }
-        Matcher::Pattern(pattern) => {
-            let pattern = pattern.to_mut();
-            let is_open_ended = pattern.syntax == Syntax::Glob && pattern.text.ends_with('*');
-            if allows && pattern.anchor.is_none() && (pattern.needs_path() || is_open_ended) {
-                confine_to_host(pattern)?;
-            }
-            let needs_path = pattern.needs_path();
-            if let Some((host, reach)) = &mut pattern.anchor {
-                adjust(host, reach, needs_path);
-            }
-            pattern.allows = allows;
-            pattern.match_case = needs_path && (pattern.match_case || allows);
-            if pattern.syntax == Syntax::Glob && !pattern.match_case {
-                pattern.text.make_ascii_lowercase();
-            }
-        }
-        Matcher::Range(_) => {}
-    }
-    Ok(rule)
-}
-
-/// Anyone can put any text in a path or under their own domain, so an allow pattern with no
-/// literal host may look at the host alone, and to its end.
-fn confine_to_host(pattern: &mut Pattern) -> Result<(), Skip> {
-    if pattern.subject == Subject::HostOrUrl {
-        pattern.subject = Subject::Host;
-        return Ok(());
-    }
-    let host = pattern.text.strip_suffix('*').unwrap_or(&pattern.text).trim_end_matches('^');
-    if pattern.syntax == Syntax::Regex || !adblock::is_host_glob(host) || !host.contains('.') || host.ends_with('.') {
-        return Err(Skip::LooseAllow);
-    }
-    let whole_labels = host.strip_prefix('*').filter(|rest| rest.starts_with(char::is_alphanumeric));
-    pattern.subject = if matches!(pattern.subject, Subject::UrlFromHost | Subject::Host) {
-        Subject::Host
-    } else {
-        Subject::HostFromLabel
-    };
-    pattern.text = whole_labels.unwrap_or(host).into();
-    Ok(())
+/// The file that e2guardian's `.Include</path>` names.
+pub fn included_path(line: &str) -> Option<&str> {
+    let (directive, rest) = line.trim_start_matches(['\u{feff}', ' ', '\t']).split_at_checked(".Include<".len())?;
+    directive.eq_ignore_ascii_case(".Include<").then_some(rest.split_once('>')?.0.trim())
 }

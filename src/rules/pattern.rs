@@ -1,17 +1,17 @@
-//! Wildcard and regex rules, which no filter can hold.
+//! Wildcard and regex rules.
 
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use regex_syntax::hir::{Hir, HirKind};
 use serde::{Deserialize, Serialize};
 
-use super::{Reach, Skip, glob};
+use super::{Reach, Skip};
 use crate::canonical::{Host, Scheme};
 
 const MAX_REGEX_BYTES: usize = 8 << 10;
 const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     /// The literal host that the rule is tied to, if any.
     pub anchor: Option<(Host<'static>, Reach)>,
@@ -21,8 +21,6 @@ pub struct Pattern {
     pub match_case: bool,
     /// It comes from an allow list, so it must match every reading of the path.
     pub allows: bool,
-    /// `$denyallow`: the rule leaves these hosts and their subdomains alone.
-    pub unless: Box<[Host<'static>]>,
     pub written: Box<str>,
 }
 
@@ -47,35 +45,65 @@ pub enum Subject {
     HostOrUrl,
 }
 
-/// A URL written out, for patterns to look at.
+/// A URL written out, for patterns to look at. One serves for URL after URL.
+#[derive(Default)]
 pub struct UrlText {
     text: String,
     host: std::ops::Range<usize>,
 }
 
 impl UrlText {
-    pub fn new(scheme: Scheme, host: &Host, port: Option<u16>, resource: &str) -> Self {
-        let mut text = String::with_capacity(host.as_str().len() + resource.len() + 16);
-        text.extend([scheme.as_str(), "://", host.as_str()]);
-        let host = text.len() - host.as_str().len()..text.len();
+    #[inline]
+    pub fn set(&mut self, scheme: Scheme, host: &str, port: Option<u16>, resource: &str) {
+        self.text.clear();
+        self.text.push_str(scheme.as_str());
+        self.text.push_str("://");
+        self.host = self.text.len()..self.text.len() + host.len();
+        self.text.push_str(host);
         if let Some(port) = port {
-            text.extend([":", itoa::Buffer::new().format(port)]);
+            self.text.push(':');
+            self.text.push_str(itoa::Buffer::new().format(port));
         }
-        text.push_str(resource);
-        Self { text, host }
+        self.text.push_str(resource);
     }
 
-    pub fn into_lowercase(mut self) -> Self {
+    #[inline]
+    pub fn make_lowercase(&mut self) {
         self.text.make_ascii_lowercase();
-        self
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.text
+    #[inline]
+    pub fn whole(&self) -> &[u8] {
+        self.text.as_bytes()
     }
 
-    pub fn after_host(&self) -> &str {
-        &self.text[self.host.end..]
+    #[inline]
+    pub fn without_scheme(&self) -> &[u8] {
+        &self.text.as_bytes()[self.host.start..]
+    }
+}
+
+impl Subject {
+    #[inline]
+    pub fn needs_path(self) -> bool {
+        !matches!(self, Self::Host | Self::HostFromLabel)
+    }
+
+    /// Tries `test` on each stretch of `url` that this names.
+    #[inline]
+    pub fn any(self, url: &UrlText, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+        let (text, host) = (url.text.as_bytes(), url.host.clone());
+        let later_labels = memchr::memchr_iter(b'.', &text[host.clone()]).map(|dot| host.start + dot + 1);
+        let mut labels = std::iter::once(host.start).chain(later_labels);
+        match self {
+            Self::Host => test(&text[host.clone()]),
+            Self::HostFromLabel => labels.any(|label| test(&text[label..host.end])),
+            Self::Url => test(text),
+            Self::UrlFromLabel => labels.any(|label| test(&text[label..])),
+            Self::UrlFromHost => test(&text[host.start..]),
+            Self::AfterHost => test(&text[host.end..]),
+            Self::HostOrUrl => test(&text[host.clone()]) || test(text),
+        }
     }
 }
 
@@ -88,16 +116,16 @@ impl Pattern {
             text: glob.into(),
             match_case: false,
             allows: false,
-            unless: Box::default(),
             written: written.into(),
         }
     }
 
     pub fn regex(subject: Subject, source: &str, written: &str) -> Result<Self, Skip> {
         let regex = compile_regex(source, false)?;
-        let unrelated = UrlText::new(Scheme::Http, &Host::parse("q.qq")?, None, "/");
+        let mut unrelated = UrlText::default();
+        unrelated.set(Scheme::Http, "q.qq", None, "/");
         let pattern = Self { syntax: Syntax::Regex, ..Self::glob(subject, source, written) };
-        if regex.is_match("") && pattern.is_found(&unrelated, |text| regex.is_match(text)) {
+        if regex.is_match("") && subject.any(&unrelated, |text| regex.is_match(text)) {
             return Err(Skip::TooBroad);
         }
         Ok(pattern)
@@ -109,44 +137,19 @@ impl Pattern {
     }
 
     pub fn needs_path(&self) -> bool {
-        !matches!(self.subject, Subject::Host | Subject::HostFromLabel)
+        self.subject.needs_path()
     }
 
-    /// Looks at the text alone: the anchor and `unless` are the caller's to check.
-    pub fn glob_matches(&self, url: &UrlText) -> bool {
-        self.is_found(url, |text| glob::matches(self.text.as_bytes(), text))
-    }
-
-    /// Tries `test` on each stretch of `url` that the subject names.
-    pub fn is_found(&self, url: &UrlText, test: impl Fn(&[u8]) -> bool) -> bool {
-        let (text, host) = (url.text.as_bytes(), url.host.clone());
-        let from_any_label = |end: usize| {
-            let later = memchr::memchr_iter(b'.', &text[host.clone()]).map(|dot| dot + 1);
-            std::iter::once(0).chain(later).any(|label| test(&text[host.start + label..end]))
-        };
-        match self.subject {
-            Subject::Host => test(&text[host]),
-            Subject::HostFromLabel => from_any_label(host.end),
-            Subject::Url => test(text),
-            Subject::UrlFromLabel => from_any_label(text.len()),
-            Subject::UrlFromHost => test(&text[host.start..]),
-            Subject::AfterHost => test(&text[host.end..]),
-            Subject::HostOrUrl => test(&text[host]) || test(text),
+    /// The host that every match is at or under: the anchor, or the whole labels that end a wildcard host.
+    pub fn home(&self) -> Option<Host<'_>> {
+        if let Some((host, _)) = &self.anchor {
+            return Some(host.borrowed());
         }
-    }
-
-    /// Lower-case texts of which every matching URL holds at least one. Empty if none is known.
-    pub fn literals(&self) -> Vec<Vec<u8>> {
-        let literals = match self.syntax {
-            Syntax::Glob => vec![glob::longest_literal(&self.text).into()],
-            Syntax::Regex => {
-                syntax::parse_with(&self.text, &regex_syntax(true)).map_or(Vec::new(), |hir| required_literals(&hir))
-            }
-        };
-        match shortest(&literals) {
-            0..3 => Vec::new(),
-            _ => literals.iter().map(|literal| literal.to_ascii_lowercase()).collect(),
+        if self.syntax != Syntax::Glob || self.needs_path() {
+            return None;
         }
+        let (_, end) = self.text.rsplit_once('*')?;
+        Host::already_canonical(end.split_once('.')?.1)
     }
 
     /// The lower-case text that must follow the anchor's host.
@@ -173,6 +176,12 @@ pub fn compile_regex(source: &str, match_case: bool) -> Result<Regex, Skip> {
         .utf8_empty(false);
     let built = Regex::builder().syntax(regex_syntax(match_case)).configure(limits).build(source);
     built.map_err(|error| if error.size_limit().is_some() { Skip::RegexTooBig } else { Skip::Regex })
+}
+
+/// Lower-case texts of which every match of the regex holds at least one. Empty if none is known.
+pub fn regex_literals(source: &str) -> Vec<Vec<u8>> {
+    let literals = syntax::parse_with(source, &regex_syntax(true)).map_or(Vec::new(), |hir| required_literals(&hir));
+    literals.iter().map(|literal| literal.to_ascii_lowercase()).collect()
 }
 
 fn regex_syntax(match_case: bool) -> syntax::Config {

@@ -4,7 +4,7 @@ use std::fmt;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Pattern;
+use super::{Conditions, Methods, Pattern};
 use crate::canonical::Host;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,16 +13,17 @@ pub struct Rule<'a> {
     pub effect: Effect,
     /// `$badfilter`: withdraws the same rule from its list and does nothing else.
     pub withdraws: bool,
+    pub conditions: Option<Box<Conditions<'static>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Matcher<'a> {
     Site(Site<'a>),
     Range(IpNet),
-    Pattern(Cow<'a, Pattern>),
+    Pattern(Box<Pattern>),
 }
 
-/// A literal host, perhaps narrowed by a port and a path. These are the rules that live on disk.
+/// A literal host, perhaps narrowed by a port and a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site<'a> {
     pub host: Host<'a>,
@@ -52,11 +53,17 @@ pub enum Effect {
     ImportantException,
     /// An exception as DNS servers have them: the longest name wins.
     Carve,
+    /// For a format in which the last match wins. Odd sections unblock, and lift the blocks of earlier ones.
+    Section(u16),
 }
 
 impl Effect {
     pub fn is_exception(self) -> bool {
-        !matches!(self, Self::Plain | Self::Important)
+        match self {
+            Self::Plain | Self::Important => false,
+            Self::Exception | Self::ImportantException | Self::Carve => true,
+            Self::Section(number) => number % 2 == 1,
+        }
     }
 }
 
@@ -81,7 +88,7 @@ impl<'a> Site<'a> {
 
 impl<'a> Rule<'a> {
     pub fn new(matcher: Matcher<'a>) -> Self {
-        Self { matcher, effect: Effect::Plain, withdraws: false }
+        Self { matcher, effect: Effect::Plain, withdraws: false, conditions: None }
     }
 
     pub fn host(host: Host<'a>, reach: Reach) -> Self {
@@ -104,7 +111,7 @@ impl<'a> Rule<'a> {
     }
 
     pub fn pattern(pattern: Pattern) -> Self {
-        Self::new(Matcher::Pattern(Cow::Owned(pattern)))
+        Self::new(Matcher::Pattern(Box::new(pattern)))
     }
 
     pub fn with_effect(self, effect: Effect) -> Self {
@@ -118,12 +125,28 @@ impl<'a> Rule<'a> {
                 Matcher::Site(Site { host: site.host.into_owned(), path, ..site })
             }
             Matcher::Range(range) => Matcher::Range(range),
-            Matcher::Pattern(pattern) => Matcher::Pattern(Cow::Owned(pattern.into_owned())),
+            Matcher::Pattern(pattern) => Matcher::Pattern(pattern),
         };
-        Rule { matcher, effect: self.effect, withdraws: self.withdraws }
+        Rule { matcher, effect: self.effect, withdraws: self.withdraws, conditions: self.conditions }
     }
 
-    /// Whether it depends on the path, which a tunnel hides.
+    /// Whether it depends on the path, the method or the headers, all of which a tunnel hides.
+    #[inline]
+    pub fn needs_request(&self) -> bool {
+        self.needs_path() || self.conditions.as_ref().is_some_and(|conditions| conditions.needs_request())
+    }
+
+    pub fn methods(&self) -> Methods {
+        self.conditions.as_ref().map_or(Methods::ALL, |conditions| conditions.methods)
+    }
+
+    /// Whether it can take another rule of its list out of force.
+    #[inline]
+    pub fn may_lift(&self) -> bool {
+        self.withdraws || self.effect.is_exception()
+    }
+
+    #[inline]
     pub fn needs_path(&self) -> bool {
         match &self.matcher {
             Matcher::Site(site) => site.path.is_some(),
@@ -135,7 +158,8 @@ impl<'a> Rule<'a> {
     /// Whether this rule takes `other` out of force, when both match and are in one list.
     pub fn lifts(&self, other: &Rule) -> bool {
         if self.withdraws {
-            return !other.withdraws && self.effect == other.effect && self.matcher == other.matcher;
+            return !other.withdraws
+                && (self.effect, &self.matcher, &self.conditions) == (other.effect, &other.matcher, &other.conditions);
         }
         match (self.effect, &self.matcher, &other.matcher) {
             _ if other.effect.is_exception() => false,
@@ -145,6 +169,9 @@ impl<'a> Rule<'a> {
                 own.host.is_within(&other.host) && (&own.host, own.reach) != (&other.host, other.reach)
             }
             (Effect::Carve, ..) => true,
+            (Effect::Section(own), ..) if self.effect.is_exception() => {
+                !matches!(other.effect, Effect::Section(later) if later > own)
+            }
             _ => false,
         }
     }
@@ -156,24 +183,26 @@ impl fmt::Display for Rule<'_> {
         if self.effect.is_exception() {
             f.write_str("@@")?;
         }
-        let mut modifiers = Vec::new();
         match &self.matcher {
             Matcher::Site(site) => site.fmt(f)?,
             Matcher::Range(range) => range.fmt(f)?,
-            Matcher::Pattern(pattern) => {
-                f.write_str(&pattern.written)?;
-                if !pattern.unless.is_empty() {
-                    modifiers.push("denyallow=...");
-                }
-            }
+            Matcher::Pattern(pattern) => f.write_str(&pattern.written)?,
+        }
+        let mut separator = "$";
+        let mut modifier = |text: &dyn fmt::Display| {
+            f.write_str(std::mem::replace(&mut separator, ","))?;
+            text.fmt(f)
+        };
+        if let Some(conditions) = &self.conditions {
+            modifier(conditions)?;
         }
         if matches!(self.effect, Effect::Important | Effect::ImportantException) {
-            modifiers.push("important");
+            modifier(&"important")?;
         }
         if self.withdraws {
-            modifiers.push("badfilter");
+            modifier(&"badfilter")?;
         }
-        if modifiers.is_empty() { Ok(()) } else { write!(f, "${}", modifiers.join(",")) }
+        Ok(())
     }
 }
 

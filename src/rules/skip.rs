@@ -15,7 +15,7 @@ pub enum Skip {
     Cosmetic,
     #[error("modifier that a proxy cannot evaluate")]
     Modifier,
-    #[error("inside a browser-specific !#if block, or an !#include")]
+    #[error("inside a browser-specific !#if block")]
     Conditional,
     #[error("differs from the whole host only by a #fragment, which a proxy never sees")]
     Fragment,
@@ -41,15 +41,20 @@ pub enum Skip {
     EmptyCell,
     #[error("a second host or URL in a row, outside the rule column")]
     OtherColumn,
+    #[error("the rest of the row says otherwise, such as \"allow\" or DIRECT in a block list")]
+    Contrary,
+    #[error("an earlier row sends it, or a part of it, elsewhere")]
+    Overruled,
+    #[error("a file's hash or name, or another indicator that is no host or URL")]
+    OtherIndicator,
+    #[error("names another list; only .Include<...> is followed, in a file of under 1 MiB that `path` names")]
+    Include,
+    #[error("a client writes its own headers, so an allow rule takes no condition but the method")]
+    AllowCondition,
+    #[error("it is only for methods that its list is not for")]
+    OtherMethods,
     #[error("the braces before a rule take only group = \"NAME\" and until = \"2027-01-31T08:00:00Z\"")]
     Scope,
-}
-
-impl Skip {
-    /// Whether the line suggests that the file is in some other format altogether.
-    pub fn is_unrecognised(self) -> bool {
-        matches!(self, Self::Malformed | Self::Port | Self::UndeclaredRegex)
-    }
 }
 
 impl From<Invalid> for Skip {

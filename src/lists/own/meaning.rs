@@ -1,9 +1,9 @@
 //! What a rule will really match, in words, and whether that is likely to be what was meant.
 
 use ipnet::IpNet;
-use psl::Psl;
 
 use super::OwnRule;
+use crate::canonical::Registry;
 use crate::config::Action;
 use crate::rules::{Matcher, Reach, Site};
 
@@ -14,6 +14,13 @@ const WIDEST_IPV6_PREFIX: u8 = 16;
 impl OwnRule {
     /// Completes "it matches".
     pub fn meaning(&self) -> String {
+        match &self.rule.conditions {
+            Some(conditions) => format!("{}, where ${conditions} holds", self.extent()),
+            None => self.extent(),
+        }
+    }
+
+    fn extent(&self) -> String {
         let addresses = match &self.rule.matcher {
             Matcher::Pattern(pattern) if pattern.needs_path() => return "URLs that fit that pattern".into(),
             Matcher::Pattern(_) => return "hosts that fit that pattern".into(),
@@ -41,7 +48,10 @@ impl OwnRule {
 
     fn doubt_name(&self, site: &Site) -> Option<String> {
         let name = site.host.as_str();
-        let suffix = psl::List.suffix(name.as_bytes()).filter(|suffix| suffix.as_bytes() == name.as_bytes())?;
+        let registry = site.host.registry();
+        if registry.is_none() && !site.host.is_bare_word() {
+            return None;
+        }
         if site.reach == Reach::Exact {
             let is_unmarked_word = site.host.is_bare_word() && self.typed.eq_ignore_ascii_case(name);
             let advice = format!("It does not match sites such as {name}.com; write the whole name for those");
@@ -51,7 +61,7 @@ impl OwnRule {
             return Some(format!("It is about host names, and not about files that end in .{name}"));
         }
         // Blocking a hosting service's every customer is common. Allowing them all rarely is.
-        let is_risky = self.action == Action::Allow || suffix.typ() == Some(psl::Type::Icann);
+        let is_risky = self.action == Action::Allow || registry == Some(Registry::Icann);
         is_risky.then(|| format!("Anyone can register a name under {name}, so that is many unrelated sites"))
     }
 }

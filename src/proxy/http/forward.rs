@@ -40,6 +40,7 @@ impl Forward<'_> {
     ) -> Result<Response<Content>, Refusal> {
         let (session, target, survey) = (self.session, self.target, self.survey);
         let (method, is_http2) = (request.method().clone(), request.version() == Version::HTTP_2);
+        transaction.fetch = headers::fetch_context(&request, transaction.snapshot().policy.compiled.needs_headers);
         let secured;
         let route = match &session.tunnel {
             Some(tunnel) => Box::pin(tunnel.judge(transaction, target)).await?,

@@ -5,6 +5,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::proxy::error::{Failure, FailureKind};
+use crate::rules::{FetchContext, Methods};
 
 pub const VIA: HeaderValue = HeaderValue::from_static("1.1 bloomgate");
 const PROXY_SUPPORT: HeaderName = HeaderName::from_static("proxy-support");
@@ -64,6 +65,17 @@ fn is_hop_by_hop(name: &str) -> bool {
             | "proxy-authenticate"
             | "proxy-authentication-info"
     )
+}
+
+/// Most lists have no condition on the headers, which are then not looked at.
+#[inline]
+pub fn fetch_context<B>(request: &Request<B>, needs_headers: bool) -> FetchContext<'static> {
+    let method = Methods::of_request(request.method().as_str());
+    if !needs_headers {
+        return FetchContext::of_method(method);
+    }
+    let value = |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    FetchContext::of_headers(method, value).into_owned()
 }
 
 /// Refuses a request whose end or whose host two readers could see differently.

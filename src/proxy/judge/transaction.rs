@@ -17,6 +17,7 @@ use crate::policy::{
 };
 use crate::proxy::error::{Failure, FailureKind, Refusal};
 use crate::proxy::worker::Worker;
+use crate::rules::FetchContext;
 
 pub struct Transaction {
     pub worker: &'static Worker,
@@ -29,6 +30,8 @@ pub struct Transaction {
     pub address: Option<IpAddr>,
     /// The name in the ClientHello.
     pub sni: Option<Rc<str>>,
+    /// What the request's method and headers say.
+    pub fetch: FetchContext<'static>,
     pub traffic: Traffic,
     /// How long the answer's head took, if the record comes later.
     time_to_head: Option<Duration>,
@@ -51,6 +54,7 @@ impl Transaction {
             rules_generation: worker.rules_generation(),
             address: None,
             sni: None,
+            fetch: FetchContext::UNKNOWN.clone(),
             traffic: Traffic::default(),
             time_to_head: None,
             waived: None,
@@ -66,6 +70,7 @@ impl Transaction {
         Self {
             client: self.client.clone(),
             sni: self.sni.clone(),
+            fetch: FetchContext::UNKNOWN.clone(),
             time_to_head: Some(self.started.elapsed()),
             waived: self.waived.clone(),
             allowed_by: self.allowed_by.clone(),
@@ -122,25 +127,22 @@ impl Transaction {
         Q: Fn(&Policy, &mut RequestContext, &Target) -> Result<T, policy::Error> + Send + 'static,
     {
         let counts = self.counts;
-        let put = move |policy: &Policy, client: &Client, target: &Target, wait| {
-            let mut context = policy.context(client, wait);
+        let put = move |policy: &Policy, client: &Client, fetch: &FetchContext, target: &Target, wait| {
+            let mut context = policy.context(client, wait).with_fetch(fetch);
             context.counts = counts;
             (question(policy, &mut context, target), context.counts, context.group().cloned())
         };
-        let outcome = match put(&self.snapshot().policy, &self.client, target, Wait::Forbidden) {
-            (Err(policy::Error::Index(index::Error::WouldWait)), ..) => None,
-            outcome => Some(outcome),
-        };
         let answer;
-        (answer, self.counts, self.group) = match outcome {
-            Some(outcome) => outcome,
-            None => {
-                let (snapshot, client, target) =
-                    (self.snapshot().clone(), self.client.clone(), target.clone().into_owned());
-                let waited =
-                    tokio::task::spawn_blocking(move || put(&snapshot.policy, &client, &target, Wait::Allowed));
-                waited.await.map_err(|_| FailureKind::Unready.because("the index cannot be read"))?
+        (answer, self.counts, self.group) = 'answered: {
+            match put(&self.snapshot().policy, &self.client, &self.fetch, target, Wait::Forbidden) {
+                (Err(policy::Error::Index(index::Error::WouldWait)), ..) => {}
+                outcome => break 'answered outcome,
             }
+            let (snapshot, client) = (self.snapshot().clone(), self.client.clone());
+            let (fetch, target) = (self.fetch.clone(), target.clone().into_owned());
+            let waited =
+                tokio::task::spawn_blocking(move || put(&snapshot.policy, &client, &fetch, &target, Wait::Allowed));
+            waited.await.map_err(|_| FailureKind::Unready.because("the index cannot be read"))?
         };
         answer.map_err(|error| FailureKind::Unready.because(self.worker.live.describe(&error)))
     }

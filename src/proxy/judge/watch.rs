@@ -15,6 +15,7 @@ use crate::policy::{
 };
 use crate::proxy::error::{Failure, Refusal};
 use crate::proxy::worker::Worker;
+use crate::rules::FetchContext;
 
 /// What something was let through as.
 #[derive(Clone)]
@@ -31,6 +32,7 @@ pub struct PolicyWatch {
     /// For each name, whether it has been logged as one that enforcing would block.
     pub is_reported: [bool; Tunnel::MAX_NAMES],
     method: Method,
+    fetch: FetchContext<'static>,
     id: u64,
     started: Instant,
     group: Option<Arc<str>>,
@@ -66,6 +68,7 @@ impl PolicyWatch {
             state: TunnelState { action: TunnelAction::Relay, is_denied: false },
             is_reported: [transaction.waived.is_some(); Tunnel::MAX_NAMES],
             method,
+            fetch: transaction.fetch.clone(),
             id: transaction.id,
             started: transaction.started,
             group: transaction.group.clone(),
@@ -79,6 +82,7 @@ impl PolicyWatch {
         transaction.id = self.id;
         transaction.address = self.address;
         transaction.sni = self.sni.clone();
+        transaction.fetch = self.fetch.clone();
         transaction.group = self.group.clone();
         transaction
     }

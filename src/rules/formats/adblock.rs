@@ -1,17 +1,18 @@
 //! Adblock Plus, uBlock Origin and AdGuard network rules.
 
+use super::modifiers::{self, Modifiers};
 use super::plain;
-use crate::canonical::{Host, split_authority};
-use crate::rules::{Effect, Matcher, Pattern, Reach, Rule, Site, Skip, Subject, glob};
+use crate::canonical::{is_unreserved, push_decoded, split_authority};
+use crate::rules::{Conditions, Effect, Matcher, Pattern, Reach, ResourceTypes, Rule, Site, Skip, Subject, glob};
 
 /// Whether the line has a shape that no other format has.
 pub fn is_unmistakable(line: &str) -> bool {
     let has_modifier = |(body, modifiers): (&str, &str)| {
-        !body.contains("://")
+        (!body.contains("://") || body.starts_with('/'))
             && modifiers.starts_with(|c: char| c.is_ascii_lowercase() || matches!(c, '~' | '1' | '3'))
-            && (body.ends_with('^') || !body.contains('/') || is_known_modifier(modifiers))
+            && (body.ends_with('^') || !body.contains('/') || modifiers::starts_with_known(modifiers))
     };
-    line.starts_with('|')
+    is_anchored(line)
         || line.starts_with("@@")
         || line.starts_with("://")
         || (line.ends_with('^') && !line.contains("://"))
@@ -20,11 +21,11 @@ pub fn is_unmistakable(line: &str) -> bool {
         || regex_source(line).is_some_and(|source| source.contains(['\\', '^', '[']))
 }
 
-fn is_known_modifier(modifiers: &str) -> bool {
-    let first = modifiers.trim_start_matches('~').split([',', '=']).next().unwrap_or_default();
-    "all badfilter doc document domain image important media popup script stylesheet subdocument third-party 3p xhr xmlhttprequest"
-        .split(' ')
-        .any(|known| known == first)
+/// Whether it starts with a bar that is not the edge of a table.
+pub fn is_anchored(line: &str) -> bool {
+    let Some(rest) = line.strip_prefix('|') else { return false };
+    let has_cells = rest.matches('|').count() > 1 && rest.ends_with('|') && !rest.contains(['$', '^']);
+    rest.starts_with('|') || !(has_cells || rest.starts_with(char::is_whitespace))
 }
 
 pub fn is_cosmetic(line: &str) -> bool {
@@ -45,28 +46,21 @@ pub fn parse(line: &str) -> Result<Rule<'_>, Skip> {
     let line = plain::without_comment(line);
     let (is_exception, line) = line.strip_prefix("@@").map_or((false, line), |rest| (true, rest));
     let (body, modifiers) = line.rsplit_once('$').filter(|_| regex_source(line).is_none()).unwrap_or((line, ""));
-    let (mut important, mut withdraws, mut match_case, mut unless) = (false, false, false, Vec::new());
-    for modifier in modifiers.split(',').map(str::trim).filter(|modifier| !modifier.is_empty()) {
-        match modifier.to_ascii_lowercase().as_str() {
-            "all" => {}
-            "important" => important = true,
-            "badfilter" => withdraws = true,
-            "match-case" => match_case = true,
-            other => {
-                for host in other.strip_prefix("denyallow=").ok_or(Skip::Modifier)?.split('|') {
-                    unless.push(Host::parse(host).map_err(|_| Skip::Modifier)?.into_owned());
-                }
-            }
+    let Modifiers { is_important, withdraws, match_case, mut conditions, names_types } =
+        Modifiers::parse(modifiers, is_exception)?;
+    let mut rule = body_rule(body, &conditions)?;
+    match &mut rule.matcher {
+        Matcher::Pattern(pattern) => {
+            pattern.match_case = match_case;
+            conditions.spares_documents = !names_types && !is_exception && conditions.needs_headers();
         }
+        Matcher::Range(_) if conditions.needs_headers() || !conditions.spared_hosts.is_empty() => {
+            return Err(Skip::Modifier);
+        }
+        _ => {}
     }
-    let mut rule = body_rule(body, !unless.is_empty())?;
-    if !unless.is_empty() {
-        rule = as_pattern(rule, body)?;
-    }
-    if let Matcher::Pattern(pattern) = &mut rule.matcher {
-        (pattern.to_mut().match_case, pattern.to_mut().unless) = (match_case, unless.into());
-    }
-    let effect = match (is_exception, important) {
+    rule.conditions = (conditions != Conditions::default()).then(|| Box::new(conditions));
+    let effect = match (is_exception, is_important) {
         (false, false) => Effect::Plain,
         (false, true) => Effect::Important,
         (true, false) => Effect::Exception,
@@ -79,25 +73,17 @@ fn regex_source(body: &str) -> Option<&str> {
     body.strip_prefix('/')?.strip_suffix('/').filter(|source| !source.is_empty())
 }
 
-/// The index has no room for a rule's `$denyallow` hosts, so such a rule stays in memory.
-fn as_pattern<'a>(rule: Rule<'a>, written: &str) -> Result<Rule<'a>, Skip> {
-    match rule.matcher {
-        Matcher::Site(Site { host, reach, port: None, path: None, .. }) => {
-            Ok(Rule::pattern(Pattern::glob(Subject::Host, "*", written).tied_to(host, reach)))
-        }
-        Matcher::Pattern(_) => Ok(rule),
-        _ => Err(Skip::Modifier),
-    }
-}
-
-fn body_rule(body: &str, has_exclusions: bool) -> Result<Rule<'_>, Skip> {
+fn body_rule<'a>(body: &'a str, conditions: &Conditions) -> Result<Rule<'a>, Skip> {
     if let Some(source) = regex_source(body) {
         let is_for_hosts =
             !source.contains(['/', ':']) && source.replace("[^", "").contains('^') && !source.contains("http");
         let subject = if is_for_hosts { Subject::Host } else { Subject::HostOrUrl };
         return Pattern::regex(subject, source, body).map(Rule::pattern);
     }
-    if matches!(body, "" | "*") && has_exclusions {
+    // With one of these conditions, a rule may be for every URL and still be about little.
+    let is_narrowed =
+        !conditions.spared_hosts.is_empty() || !conditions.pages.is_empty() || conditions.types == ResourceTypes::PING;
+    if matches!(body, "" | "*") && is_narrowed {
         return Ok(Rule::pattern(Pattern::glob(Subject::Host, "*", "*")));
     }
     if is_bare_host(body) {
@@ -124,9 +110,8 @@ fn body_rule(body: &str, has_exclusions: bool) -> Result<Rule<'_>, Skip> {
     if is_foreign_host || (!is_anchored && body.contains(char::is_whitespace)) {
         return Err(Skip::Malformed);
     }
-    if rest.bytes().filter(u8::is_ascii_alphanumeric).count() < 2
-        || "https://".contains(glob::longest_literal(&rest.replace("p:", "ps:"))) && rest.contains(':')
-    {
+    let is_only_scheme = "https://".contains(glob::longest_literal(&rest.replace("p:", "ps:"))) && rest.contains(':');
+    if !is_narrowed && (is_only_scheme || rest.bytes().filter(u8::is_ascii_alphanumeric).count() < 2) {
         return Err(Skip::TooBroad);
     }
     // A DNS filter sees nothing after the host, so there `^|` marks the host's end.
@@ -160,16 +145,22 @@ fn host_rule<'a>(written: &str, rest: &'a str, subject: Subject) -> Option<Rule<
     }
     let port = port.map_or(String::new(), |port| format!(":{port}"));
     let slash = if tail.starts_with('?') { "/" } else { "" };
-    let glob = format!("{port}{slash}{}", to_glob(tail));
+    // Until a wildcard or the query, this is surely the path, in which requests have more escapes undone.
+    let (path, rest) = tail.split_at(tail.find(['?', '*', '^']).unwrap_or(tail.len()));
+    let mut plain_tail = String::new();
+    push_decoded(&mut plain_tail, path, |byte| b"!$&'()+,:;=@[]".contains(&byte));
+    let glob = format!("{port}{slash}{}", to_glob(&(plain_tail + rest)));
     Some(Rule::pattern(Pattern::glob(Subject::AfterHost, &glob, written).tied_to(host, reach)))
 }
 
-/// Browsers escape spaces and non-ASCII text before they send a URL.
-fn to_glob(text: &str) -> String {
-    let (text, end) = text.strip_suffix('|').map_or((text, "*"), |text| (text, ""));
+/// Browsers escape spaces and non-ASCII text before they send a URL. Needless escapes are undone, as in requests.
+fn to_glob(written: &str) -> String {
+    let (written, end) = written.strip_suffix('|').map_or((written, "*"), |written| (written, ""));
+    let mut text = String::with_capacity(written.len() + 1);
+    push_decoded(&mut text, written, is_unreserved);
     let escape = |byte: u8| if byte.is_ascii_graphic() { char::from(byte).to_string() } else { format!("%{byte:02X}") };
     if text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        [text, end].concat()
+        text + end
     } else {
         text.bytes().map(escape).collect::<String>() + end
     }

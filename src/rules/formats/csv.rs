@@ -2,27 +2,33 @@
 
 use csv_core::ReadRecordResult;
 
+use super::indicator::{is_file_hash, refanged};
 use super::plain;
-use crate::rules::Unreadable;
+use super::stance::{Stance, flag, simplified};
+use crate::rules::{Skip, Unreadable};
 
 /// Headings that name the rule column, the narrowest kind of rule first.
-const HEADINGS: [&str; 16] = [
+pub const HEADINGS: [&str; 20] = [
     "url",
     "urls",
     "uri",
     "ioc",
+    "iocs",
     "iocvalue",
     "indicator",
     "domain",
     "domains",
     "domainname",
     "host",
+    "hosts",
     "hostname",
     "fqdn",
     "ip",
+    "ips",
     "ipaddress",
     "dstip",
     "cidr",
+    "indicators",
 ];
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_RECORD_BYTES: usize = 1 << 20;
@@ -30,6 +36,10 @@ const MAX_RECORD_BYTES: usize = 1 << 20;
 pub struct Csv {
     records: Records,
     column: usize,
+    /// As they were written. Empty for a table with none.
+    headings: Vec<String>,
+    simple_headings: Vec<String>,
+    stance: Stance,
     /// With no heading, the file may be a plain list in which a few lines have notes.
     pub is_loose: bool,
     /// Titles and headings come before the first row that holds a rule.
@@ -39,6 +49,8 @@ pub struct Csv {
 
 pub enum Row {
     Heading,
+    /// Its other cells say that it is not one.
+    NoRule(Skip),
     Rule {
         cell: String,
         /// Another cell of a loose table holds a rule too.
@@ -49,12 +61,33 @@ pub enum Row {
 impl Csv {
     /// Finds the delimiter and the rule column. `lines` is the sample, comments included.
     /// `is_declared` says that the settings call this a CSV file.
-    pub fn detect(lines: &[&str], column: Option<&str>, is_declared: bool) -> Result<Option<Self>, Unreadable> {
+    pub fn detect(
+        lines: &[&str],
+        column: Option<&str>,
+        is_declared: bool,
+        stance: Stance,
+    ) -> Result<Option<Self>, Unreadable> {
         let tables = DELIMITERS.map(|delimiter| Table::of(lines, delimiter));
+        let is_column_set = column.is_some();
         let chosen = |table: &Table, column| {
             let is_loose =
                 table.banner.iter().all(|row| row.len() < 2 || row[0].starts_with(['#', '!'])) && !table.is_even();
-            Some(Self { records: Records::new(table.delimiter), column, is_loose, has_begun: false, rows_before: 0 })
+            let headings = table.headings().to_vec();
+            let simple_headings: Vec<_> = headings.iter().map(|heading| simplified(heading)).collect();
+            if !is_column_set && let Some(flags) = table.unexplained_flags(&simple_headings, stance) {
+                return Err(Unreadable::UnexplainedFlags { flags: flags + 1, rules: column + 1 });
+            }
+            let records = Records::new(table.delimiter);
+            Ok(Some(Self {
+                records,
+                column,
+                headings,
+                simple_headings,
+                stance,
+                is_loose,
+                has_begun: false,
+                rows_before: 0,
+            }))
         };
         let widest = tables.iter().rev().max_by_key(|table| table.rows.iter().filter(|row| row.len() > 1).count());
         let Some(widest) = widest else { return Ok(None) };
@@ -68,12 +101,18 @@ impl Csv {
             let found =
                 found.or(is_only_column.then_some((widest, 0))).filter(|(table, index)| table.rules_in(*index) > 0);
             let (table, index) = found.ok_or_else(|| Unreadable::NoSuchColumn(wanted.into()))?;
-            return Ok(chosen(table, index));
+            return chosen(table, index);
         }
         if let Some((table, index)) = tables.iter().find_map(|table| Some((table, table.headed(&HEADINGS)?))) {
-            return Ok(chosen(table, index));
+            return chosen(table, index);
         }
-        Ok(widest.column_by_content(lines, is_declared)?.and_then(|index| chosen(widest, index)))
+        widest.column_by_content(lines, is_declared)?.map_or(Ok(None), |index| chosen(widest, index))
+    }
+
+    /// Its heading, or else its number.
+    pub fn column_name(&self) -> String {
+        let heading = self.headings.get(self.column).map(|heading| heading.trim_start_matches(['#', '!', ' ']));
+        heading.map_or_else(|| (self.column + 1).to_string(), String::from)
     }
 
     /// The row that this line completes.
@@ -97,11 +136,23 @@ impl Csv {
         if row.iter().all(String::is_empty) || row[0].starts_with('#') {
             return Ok(None);
         }
-        self.has_begun = self.has_begun || row.iter().any(|cell| holds_rule(cell));
+        self.has_begun = self.has_begun || row.iter().any(|cell| holds_rule(cell) || is_file_hash(cell));
         self.rows_before += usize::from(!self.has_begun);
         let cell = row.get_mut(self.column).map(std::mem::take).unwrap_or_default();
+        if self.has_begun
+            && let Some(objection) = self.objection(&row)
+        {
+            return Ok(Some(Row::NoRule(objection)));
+        }
         let has_stray = self.is_loose && row.iter().any(|other| holds_rule(other));
         Ok(Some(if self.has_begun { Row::Rule { cell, has_stray } } else { Row::Heading }))
+    }
+
+    fn objection(&self, other_cells: &[String]) -> Option<Skip> {
+        let mut headed = self.simple_headings.iter().zip(other_cells);
+        let by_heading = headed.find_map(|(heading, cell)| self.stance.objection(heading, cell));
+        by_heading
+            .or_else(|| other_cells.iter().any(|cell| self.stance.is_contradicted_by(cell)).then_some(Skip::Contrary))
     }
 
     pub fn finish(&self) -> Result<(), Unreadable> {
@@ -117,13 +168,9 @@ impl Csv {
     }
 }
 
-fn holds_rule(cell: &str) -> bool {
+pub fn holds_rule(cell: &str) -> bool {
     let is_number = cell.parse::<f64>().is_ok();
-    !is_number && (cell.starts_with("||") || cell.starts_with("@@") || plain::is_rule_like(cell))
-}
-
-fn simplified(heading: &str) -> String {
-    heading.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    !is_number && (cell.starts_with("||") || cell.starts_with("@@") || plain::is_rule_like(&refanged(cell)))
 }
 
 /// The start of a file, as one delimiter cuts it.
@@ -166,6 +213,32 @@ impl Table {
         let is_filled = |&column: &usize| self.rules_in(column) > 0;
         self.banner.iter().rev().filter(fits).find_map(|heading| {
             names.iter().find_map(|name| heading.iter().position(|cell| simplified(cell) == *name).filter(is_filled))
+        })
+    }
+
+    /// The last row before the rules that has as many cells as they do, and has words in it.
+    fn headings(&self) -> &[String] {
+        let width = self.rows.first().map_or(0, Vec::len);
+        let is_heading = |row: &&Vec<String>| {
+            row.len() >= width.max(2)
+                && row.iter().any(|cell| cell.contains(char::is_alphabetic))
+                && !row.iter().any(|cell| is_file_hash(cell))
+        };
+        self.banner.iter().rev().find(is_heading).map_or(&[], Vec::as_slice)
+    }
+
+    /// A column that says yes for some rows and no for others, with no heading that tells what about.
+    fn unexplained_flags(&self, headings: &[String], stance: Stance) -> Option<usize> {
+        let width = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        (0..width).find(|&column| {
+            let cells = || self.rows.iter().filter_map(|row| row.get(column)).filter(|cell| !cell.is_empty());
+            let says = |answer| cells().any(|cell| flag(cell) == Some(answer));
+            let is_numbering = column == 0 && cells().eq(["0", "1"]);
+            cells().all(|cell| flag(cell).is_some())
+                && says(true)
+                && says(false)
+                && !is_numbering
+                && !headings.get(column).is_some_and(|heading| stance.understands(heading))
         })
     }
 

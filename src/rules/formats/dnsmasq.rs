@@ -1,6 +1,6 @@
 //! `address=/one.test/two.test/0.0.0.0`, `local=/one.test/`, `server=/one.test/`
 
-use super::{dns_name, is_sinkhole, parse_address};
+use super::{dns_name, is_sinkhole, parse_address, plain};
 use crate::rules::{Effect, Emit, Reach, Skip};
 
 fn split(line: &str) -> Option<(String, &str)> {
@@ -27,6 +27,9 @@ pub fn parse(line: &str, emit: Emit) {
     // Forwarding a name or answering for it overrides a block on its parent.
     let effect = if blocks { Effect::Plain } else { Effect::Carve };
     for name in names.split('/') {
-        emit(dns_name(name, Reach::Subtree).map(|rule| rule.with_effect(effect)));
+        // `*ads.test` is any name that ends so, even within a label.
+        let is_open = name.strip_prefix('*').is_some_and(|rest| !rest.is_empty() && !rest.starts_with('.'));
+        let rule = if is_open { plain::host_glob(name) } else { dns_name(name, Reach::Subtree) };
+        emit(rule.map(|rule| rule.with_effect(effect)));
     }
 }

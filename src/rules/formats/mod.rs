@@ -1,14 +1,21 @@
-//! A file for each format.
+//! A file for each format, and for what several of them share.
 
 pub(super) mod adblock;
+pub(super) mod clash;
 pub(super) mod csv;
 pub(super) mod dnsmasq;
 pub(super) mod hosts;
+pub(super) mod indicator;
+pub(super) mod json;
+pub(super) mod match_pattern;
+mod modifiers;
 pub(super) mod plain;
 pub(super) mod privoxy;
 pub(super) mod regex;
 pub(super) mod rpz;
+pub(super) mod stance;
 pub(super) mod unbound;
+pub(super) mod v2ray;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -41,6 +48,11 @@ pub enum Format {
     Expressions,
     Privoxy,
     Regex,
+    #[serde(alias = "jsonl")]
+    Json,
+    #[serde(alias = "surge")]
+    Clash,
+    V2ray,
 }
 
 impl fmt::Display for Format {

@@ -5,12 +5,25 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
 
 use super::Format;
-use crate::canonical::{Host, Scheme, UrlParts, canonical_resource, lossless_resource};
+use super::indicator::{is_file_hash, refanged};
+use crate::canonical::{Host, Scheme, UrlParts, canonical_resource, lossless_resource, pattern_resource};
 use crate::rules::{Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
 
 /// Reads a line. `reach` is what a name with no marker covers. Returns the shape that it had.
 pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
-    let entry = without_note(without_comment(line));
+    let entry = refanged(without_comment(line));
+    let entry = without_note(without_date(&entry));
+    if is_file_hash(entry) {
+        emit(Err(Skip::OtherIndicator));
+        return Format::Domains;
+    }
+    // Words after a URL may be a note, or the rest of a file's name. Each reading gets its rule.
+    if let Some((url, _)) = split_words(entry).filter(|(url, _)| url.contains("://") && is_rule_like(url)) {
+        emit(rule(url, reach));
+        if rule(entry, reach).is_err() {
+            return Format::Urls;
+        }
+    }
     if let Some(ranges) = address_span(entry) {
         ranges.for_each(|range| emit(Ok(Rule::range(range))));
         return Format::Addresses;
@@ -30,6 +43,25 @@ pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
             emit(outcome);
             shape
         }
+    }
+}
+
+/// The entry's first word, and the rest if that is only words.
+pub fn split_words(entry: &str) -> Option<(&str, &str)> {
+    entry.split_once([' ', '\t']).filter(|(_, rest)| !rest.contains(['.', '/', ':', '%', '=']))
+}
+
+/// Drops the `,2026-03-01` that a table of two columns leaves after a URL.
+fn without_date(entry: &str) -> &str {
+    let is_date = |text: &str| {
+        let fits = |(byte, shape): (u8, u8)| if shape == b'0' { byte.is_ascii_digit() } else { byte == shape };
+        text.len() >= 10 && text.bytes().zip(*b"0000-00-00").all(fits) && !text.contains(['/', '&'])
+    };
+    match entry.rsplit_once([',', ';', '\t', ' ']) {
+        Some((before, date)) if is_date(date) && !before.contains('?') => {
+            before.trim_end_matches([',', ';', '\t', ' '])
+        }
+        _ => entry,
     }
 }
 
@@ -70,11 +102,12 @@ pub fn url_rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
         }
         _ => (None, entry),
     };
-    let (marker, rest) = match (rest.strip_prefix('='), rest.strip_prefix("*.").or(rest.strip_prefix('.'))) {
-        (Some(rest), _) => (Some(Reach::Exact), rest),
-        (_, Some(rest)) => (Some(Reach::Subtree), rest),
-        _ => (None, rest),
-    };
+    let (marker, rest) =
+        match (rest.strip_prefix('='), ["*.", "+.", "."].iter().find_map(|mark| rest.strip_prefix(mark))) {
+            (Some(rest), _) => (Some(Reach::Exact), rest),
+            (_, Some(rest)) => (Some(Reach::Subtree), rest),
+            _ => (None, rest),
+        };
     let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
     if authority.contains('*') && !authority.contains('@') {
         return wildcard_host(entry, rest, authority, marker.unwrap_or(reach));
@@ -94,7 +127,7 @@ pub fn url_rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
     // In a full URL from a feed, a star is usually just a character.
     if resource.contains('*') && (scheme.is_none() || resource.ends_with('*')) {
         let port = port.map_or(String::new(), |port| format!(":{port}"));
-        let glob = format!("{port}{path}{}", if path.ends_with('*') { "" } else { "^*" });
+        let glob = format!("{port}{}{}", pattern_resource(resource), if path.ends_with('*') { "" } else { "^*" });
         return Ok(Rule::pattern(Pattern::glob(Subject::AfterHost, &glob, entry).tied_to(parts.host, reach)));
     }
     let path = (path != "/").then(|| lossless_resource(resource));
@@ -103,6 +136,16 @@ pub fn url_rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {
 
 fn scheme_fault(scheme: &str) -> Skip {
     if scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) { Skip::Scheme } else { Skip::Malformed }
+}
+
+/// Any host that has this text in it.
+pub fn keyword(word: &str) -> Result<Rule<'static>, Skip> {
+    host_glob(&format!("*{word}*"))
+}
+
+/// A wildcard for the whole host.
+pub fn host_glob(glob: &str) -> Result<Rule<'static>, Skip> {
+    wildcard_host(glob, glob, glob, Reach::Exact)
 }
 
 fn wildcard_host(entry: &str, rest: &str, host: &str, reach: Reach) -> Result<Rule<'static>, Skip> {

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use crate::canonical::Host;
-use crate::rules::{Effect, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
+use crate::rules::{Effect, Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
+
+const MAX_PORTS: usize = 1024;
 
 #[derive(Default)]
 pub struct Privoxy {
     /// Whether the current section turns blocking on or off, if it does either.
     blocks: Option<bool>,
-    /// Privoxy lets the last match win. A block that follows an unblock must therefore outrank it.
-    has_unblocked: bool,
-    has_reblocked: bool,
+    /// Rises each time that blocking is turned off or on again, since the last match wins. Odd ones unblock.
+    section: u16,
     in_aliases: bool,
     aliases: HashMap<String, Option<bool>>,
     continued: String,
@@ -22,7 +23,21 @@ pub fn is_section(line: &str) -> bool {
 }
 
 impl Privoxy {
-    pub fn parse(&mut self, line: &str) -> Result<Rule<'static>, Skip> {
+    pub fn parse(&mut self, line: &str, emit: Emit) {
+        let rules = self.pattern_of(line).and_then(|pattern| url_pattern(&pattern));
+        let effect = if self.section == 0 { Effect::Plain } else { Effect::Section(self.section) };
+        match rules {
+            Ok(rules) => {
+                for rule in rules {
+                    emit(Ok(rule.with_effect(effect)));
+                }
+            }
+            Err(reason) => emit(Err(reason)),
+        }
+    }
+
+    /// The URL pattern that the line completes, if it is in a section about blocking.
+    fn pattern_of(&mut self, line: &str) -> Result<String, Skip> {
         let line = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\')).map_or(line, |(at, _)| {
             if line.starts_with('{') && line.ends_with('}') { line } else { line[..at].trim_end() }
         });
@@ -34,8 +49,9 @@ impl Privoxy {
         if let Some(actions) = line.strip_prefix('{') {
             self.in_aliases = actions.starts_with("{alias");
             self.blocks = self.read_actions(actions);
-            self.has_reblocked |= self.has_unblocked && self.blocks == Some(true);
-            self.has_unblocked |= self.blocks == Some(false);
+            if self.blocks == Some(self.section % 2 == 1) {
+                self.section = self.section.saturating_add(1);
+            }
             return Err(Skip::Boilerplate);
         }
         if self.in_aliases
@@ -44,13 +60,7 @@ impl Privoxy {
             self.aliases.insert(name.trim().to_ascii_lowercase(), self.read_actions(actions));
             return Err(Skip::Boilerplate);
         }
-        let effect = match (self.blocks.ok_or(Skip::NotABlock)?, self.has_reblocked) {
-            (true, false) => Effect::Plain,
-            (true, true) => Effect::Important,
-            (false, false) => Effect::Exception,
-            (false, true) => Effect::ImportantException,
-        };
-        Ok(url_pattern(&line)?.with_effect(effect))
+        self.blocks.map(|_| line).ok_or(Skip::NotABlock)
     }
 
     fn read_actions(&self, actions: &str) -> Option<bool> {
@@ -64,8 +74,9 @@ impl Privoxy {
     }
 }
 
-/// `host[:port][/path]`, where the host has shell wildcards and the path is a left-anchored regex.
-fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
+/// `host[:ports][/path]`, where the host has shell wildcards and the path is a left-anchored regex.
+/// It gives a rule for each port.
+fn url_pattern(line: &str) -> Result<Vec<Rule<'static>>, Skip> {
     if line.starts_with("TAG:") || line.contains("-TAG:") {
         return Err(Skip::Trigger);
     }
@@ -73,10 +84,27 @@ fn url_pattern(line: &str) -> Result<Rule<'static>, Skip> {
     let path = if matches!(path, "/" | "/.*") { "" } else { path };
     // Privoxy writes an IPv6 address as `<::1>`, and lists converted for it as `.[::1]`.
     let authority = authority.replace('<', "[").replace('>', "]");
-    let (name, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
-        Some((name, port)) => (name, Some(port.parse::<u16>().map_err(|_| Skip::Port)?)),
-        None => (&*authority, None),
-    };
+    match authority.rsplit_once(':').filter(|(_, ports)| !ports.contains(']')) {
+        Some((name, ports)) => port_list(ports)?.into_iter().map(|port| rule(line, name, Some(port), path)).collect(),
+        None => Ok(vec![rule(line, &authority, None, path)?]),
+    }
+}
+
+/// `80,443,8000-8010`
+fn port_list(text: &str) -> Result<Vec<u16>, Skip> {
+    let mut ports = Vec::new();
+    for span in text.split(',') {
+        let (first, last) = span.split_once('-').unwrap_or((span, span));
+        let (first, last): (u16, u16) = first.parse().ok().zip(last.parse().ok()).ok_or(Skip::Port)?;
+        ports.extend(first..=last);
+        if ports.len() > MAX_PORTS || first > last {
+            return Err(Skip::Port);
+        }
+    }
+    Ok(ports)
+}
+
+fn rule(line: &str, name: &str, port: Option<u16>, path: &str) -> Result<Rule<'static>, Skip> {
     let port_text = port.map_or(String::new(), |port| format!(":{port}"));
     let is_literal_path = !path.contains(['\\', '*', '+', '?', '(', '[', '{', '|', '^', '$']);
     let after_host = || {

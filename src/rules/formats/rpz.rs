@@ -14,6 +14,7 @@ pub struct Rpz {
     /// The latest owner name, which an indented record reuses.
     owner: String,
     inside_parentheses: bool,
+    allows: bool,
 }
 
 pub fn is_entry(line: &str) -> bool {
@@ -24,6 +25,10 @@ pub fn is_entry(line: &str) -> bool {
 }
 
 impl Rpz {
+    pub fn new(allows: bool) -> Self {
+        Self { allows, ..Self::default() }
+    }
+
     pub fn parse(&mut self, line: &str, is_indented: bool) -> Result<Rule<'_>, Skip> {
         let record = line.split(';').next().unwrap_or(line).to_ascii_lowercase();
         let is_continuation = self.inside_parentheses;
@@ -58,6 +63,7 @@ impl Rpz {
             (_, "cname", "." | "*." | "rpz-drop.") => Effect::Plain,
             (_, "cname", "rpz-passthru.") => Effect::Carve,
             (_, "a" | "aaaa", address) if parse_address(address).is_some_and(is_sinkhole) => Effect::Plain,
+            (_, "a" | "aaaa", _) if !self.allows => Effect::Carve,
             (_, "a" | "aaaa" | "cname", _) => return Err(Skip::Redirect),
             (_, _, "") => return Err(Skip::Malformed),
             _ => return Err(Skip::NotABlock),

@@ -1,12 +1,24 @@
 //! `local-zone: "one.test." always_nxdomain`, `local-data: "one.test. A 0.0.0.0"`
 
+use std::collections::{HashMap, HashSet};
+
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::{dns_name, is_sinkhole, parse_address};
 use crate::rules::{Effect, Reach, Rule, Skip};
 
 #[derive(Default)]
 pub struct Unbound {
     /// The `redirect` zones whose data, which says what they mean, is still to come.
-    redirected: std::collections::HashSet<String>,
+    redirected: HashSet<NameHash>,
+    /// What the data so far does, for a zone that may still come.
+    answered: HashMap<NameHash, Effect>,
+}
+
+type NameHash = [u8; 16];
+
+fn hash(name: &str) -> NameHash {
+    xxh3_128(name.trim_end_matches('.').to_ascii_lowercase().as_bytes()).to_ne_bytes()
 }
 
 pub fn is_entry(line: &str) -> bool {
@@ -26,9 +38,12 @@ impl Unbound {
             ("local-zone", [name, kind]) => self.zone(name, &kind.to_ascii_lowercase()),
             ("local-data", [name, .., answer]) => {
                 let address = parse_address(answer).filter(|_| *answer != "0").ok_or(Skip::NotABlock)?;
-                let is_zone = self.redirected.remove(&name.trim_end_matches('.').to_ascii_lowercase());
-                let rule = dns_name(name, if is_zone { Reach::Subtree } else { Reach::Exact })?;
-                Ok(if is_sinkhole(address) { rule } else { rule.with_effect(Effect::Carve) })
+                let effect = if is_sinkhole(address) { Effect::Plain } else { Effect::Carve };
+                let is_zone = self.redirected.remove(&hash(name));
+                if !is_zone {
+                    self.answered.insert(hash(name), effect);
+                }
+                Ok(dns_name(name, if is_zone { Reach::Subtree } else { Reach::Exact })?.with_effect(effect))
             }
             _ => Err(Skip::NotABlock),
         }
@@ -42,7 +57,10 @@ impl Unbound {
                 Ok(dns_name(name, Reach::Subtree)?.with_effect(Effect::Carve))
             }
             "redirect" | "inform_redirect" => {
-                self.redirected.insert(name.trim_end_matches('.').to_ascii_lowercase());
+                if let Some(effect) = self.answered.remove(&hash(name)) {
+                    return Ok(dns_name(name, Reach::Subtree)?.with_effect(effect));
+                }
+                self.redirected.insert(hash(name));
                 Err(Skip::Boilerplate)
             }
             _ => Err(Skip::NotABlock),

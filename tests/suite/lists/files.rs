@@ -1,5 +1,14 @@
 use crate::support::*;
 
+fn zipped(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in files {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, text.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
 #[test]
 fn a_list_means_the_same_however_it_was_saved() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
@@ -27,6 +36,7 @@ fn a_list_means_the_same_however_it_was_saved() {
             utf16(clean, u16::to_le_bytes),
             utf16(clean, u16::to_be_bytes),
             gzip(clean.as_bytes()),
+            zipped(&[("README", "Read me."), ("lists/ads.txt", clean), ("__MACOSX/._ads.txt", "\0")]),
         ]) {
             eprintln!("{:?}", String::from_utf8_lossy(&saved));
             Sandbox::new("", saved).assert_verdicts(
@@ -43,10 +53,14 @@ fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
     for (content, cause) in [
         (noise(5000, 3), "binary"),
         (b"<!DOCTYPE html><html>ads.test</html>".into(), "HTML"),
-        (b"{\"domains\": [\"ads.test\"]}".into(), "JSON"),
+        (b"\xfd7zXZ\0rest".into(), "packed with xz"),
+        (b"\x28\xb5\x2f\xfdrest".into(), "packed with zstd"),
+        (b"BZh91AY&SY".into(), "packed with bzip2"),
+        (zipped(&[("[Content_Types].xml", "<Types/>")]), "save it as CSV"),
+        (zipped(&[("bomb.txt", &"a.test\n".repeat(3_000_000))]), "unpacks to over"),
         (b"PK\x03\x04rest".into(), "zip"),
         (b"Dear reader, this is a letter.\nIt has no rules at all.\n".into(), "not recognised"),
-        (b"||ads.test^$third-party\n".into(), "no usable rule"),
+        (b"||ads.test^$popup\n".into(), "no usable rule"),
         (b"^ads?\\.\n".into(), "format = \"regex\""),
         (b"a.test,b.test\nc.test,d.test\n".into(), "column"),
         (
@@ -66,12 +80,9 @@ fn what_is_not_a_list_is_refused_with_the_file_and_the_cause() {
 
 #[test]
 fn a_column_with_no_rules_is_an_error() {
-    for (setting, cell) in [
-        ("column = 1", "a.test"),
-        ("column = 3", "a.test"),
-        ("column = 'uri'", "a.test"),
-        ("format = 'csv'", "hxxp://a[.]test/"),
-    ] {
+    for (setting, cell) in
+        [("column = 1", "a.test"), ("column = 3", "a.test"), ("column = 'uri'", "a.test"), ("format = 'csv'", "none")]
+    {
         Sandbox::new(&format!("[[list]]\npath = 'ads.txt'\n{setting}"), format!("id,url\n1,{cell}\n"))
             .run("validate")
             .fails_with(&["holds hosts or URLs"]);
@@ -92,7 +103,7 @@ fn own_rules_are_never_taken_for_a_table() {
 fn lists_shows_each_skipped_kind_with_its_first_line() {
     let sandbox = Sandbox::new(
         "",
-        "[Adblock Plus]\n||ads.test^\n||a.test^$script\n||b.test^$image\n###banner\nx.test#@##ad\n/(?=x)y/\n",
+        "[Adblock Plus]\n||ads.test^\n||a.test^$popup\n||b.test^$csp=x\n###banner\nx.test#@##ad\n/(?=x)y/\n",
     );
     let shown = sandbox.run("lists").success();
     assert_has(
@@ -100,7 +111,7 @@ fn lists_shows_each_skipped_kind_with_its_first_line() {
         &[
             "ads: 1 rule (adblock, block), 5 lines skipped",
             "skipped 2: modifier",
-            "line 3: ||a.test^$script",
+            "line 3: ||a.test^$popup",
             "skipped 2: cosmetic",
             "look-around",
         ],
@@ -208,4 +219,49 @@ fn a_regex_over_the_size_limit_is_skipped_with_that_reason() {
     let sandbox =
         Sandbox::new("", format!("[Adblock Plus]\n||ads.test^\n/{}/\n/(a{{900}}){{900}}/\n", "ab".repeat(5000)));
     assert_has(&sandbox.run("lists").success(), &["skipped 2: regex is over the size limit"]);
+}
+
+#[test]
+fn lists_names_the_column_the_hours_the_methods_and_the_public_suffixes() {
+    let settings = "[[list]]\npath = 'feed.csv'\nhours = '08:00-15:00'\ntime_zone = 'UTC'\nmethods = ['post']";
+    let sandbox = Sandbox::new(settings, "co.uk\n=github.io\n.zip\nshop.co.uk\n");
+    sandbox.write("feed.csv", "id,Domain\n1,a.test\n");
+    assert_has(
+        &sandbox.run("lists").success(),
+        &[
+            "column \"Domain\"",
+            "in force 08:00-15:00 (UTC)",
+            "only for POST",
+            "2 rules for a whole public suffix",
+            "co.uk",
+        ],
+    );
+}
+
+#[test]
+fn a_feed_longer_than_its_sample_is_streamed_and_its_lines_are_known() {
+    let records: Vec<_> = (0..20_000).map(|n| format!(r#"{{"url": "http://h{n}.test/x", "id": {n}}}"#)).collect();
+    let feed = format!("{{\"urls\": [\n{}\n]}}", records.join(",\n"));
+    let sandbox = Sandbox::new("", zipped(&[("full.json", &feed)]));
+    assert_has(&sandbox.run("lists").success(), &["20,000 rules (json", "field \"url\""]);
+    assert_has(&sandbox.run("check --why http://h19999.test/x").out, &["block", "full.json:20001:"]);
+    sandbox.write("ads.txt", feed.replace("\n]}", "], \"action\": \"allow\"}"));
+    sandbox.run("lists").fails_with(&["reverses the meaning"]);
+}
+
+#[test]
+fn a_local_files_includes_are_read_once_and_watched_and_a_downloads_are_not_followed() {
+    let sandbox = Sandbox::new("", "");
+    let included = sandbox.path("more/urls");
+    sandbox.write("ads.txt", format!("#listcategory: \"ads\"\n.Include<{}>\n", included.display()));
+    sandbox.write("more/urls", "b.test/foo\n.Include<../ads.txt>\n.Include<domains>\n");
+    sandbox.write("more/domains", "c.test\n");
+    assert_has(&sandbox.run("check --why c.test").out, &["block", "more/domains:1:"]);
+    let list = format!("d.test\n.Include<{}>\n", included.display());
+    let source = Origin::answering(move |_| ok(&list));
+    Sandbox::empty().assert_verdicts(&format!("--list {}", source.url("/list")), &["d.test"], &["c.test"]);
+    let proxy = sandbox.start();
+    assert!(proxy.blocks("http://b.test/foo.html"));
+    proxy.sandbox.write("more/domains", "c.test\ne.test\n");
+    eventually("the included file's change is in force", || proxy.blocks("e.test"));
 }

@@ -36,7 +36,7 @@ fn a_bad_download_never_replaces_the_last_good_copy_and_the_failure_shows() {
         (DOWN.into(), "503"),
         (ok("<html><body>Sign in to the Wi-Fi</body></html>"), "HTML"),
         (ok(""), "no rules"),
-        (ok("Forbidden\n"), "no rules"),
+        (ok("Forbidden\n"), "not a usable list"),
         (ok("# all gone\n"), "no rules"),
         (format!("{closing}Content-Length: {}\r\n\r\n{}", list.len(), &list[..3000]).into(), "cut off"),
         (format!("{closing}Transfer-Encoding: chunked\r\n\r\n7\r\na.test\n\r\n").into(), "cut off"),

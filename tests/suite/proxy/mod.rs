@@ -1,4 +1,5 @@
 #[cfg(target_os = "linux")]
+mod conditions;
 mod fairness;
 mod forwarding;
 mod framing;

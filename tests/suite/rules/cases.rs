@@ -14,14 +14,28 @@ struct Case {
     before: String,
     #[serde(default)]
     settings: String,
+    /// What `check` is told of the request.
+    #[serde(default)]
+    flags: String,
     list: String,
+    #[serde(default)]
     block: Vec<String>,
+    #[serde(default)]
     allow: Vec<String>,
+    /// An error that has this in it is the only right outcome.
+    refusal: Option<String>,
 }
 
 #[test]
 fn every_case_has_its_verdicts_with_every_kind_of_filter() {
-    let files = [include_str!("../../cases/matching.toml"), include_str!("../../cases/formats.toml")];
+    let files = [
+        include_str!("../../cases/matching.toml"),
+        include_str!("../../cases/formats.toml"),
+        include_str!("../../cases/lists.toml"),
+        include_str!("../../cases/feeds.toml"),
+        include_str!("../../cases/conditions.toml"),
+        include_str!("../../cases/refusals.toml"),
+    ];
     for case in files.into_iter().flat_map(|file| toml::from_str::<Cases>(file).unwrap().case) {
         for kind in ["blocked", "balanced", "classic"] {
             eprintln!("{} ({kind})", case.name);
@@ -30,9 +44,13 @@ fn every_case_has_its_verdicts_with_every_kind_of_filter() {
                 "",
             );
             sandbox.write("case.txt", &case.list);
+            if let Some(cause) = &case.refusal {
+                sandbox.run("validate").fails_with(&["case.txt", cause]);
+                break;
+            }
             let [block, allow] =
                 [&case.block, &case.allow].map(|urls| urls.iter().map(String::as_str).collect::<Vec<_>>());
-            sandbox.assert_verdicts("", &block, &allow);
+            sandbox.assert_verdicts(&case.flags, &block, &allow);
         }
     }
 }

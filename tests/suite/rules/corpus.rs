@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bloomgate::internals::canonical::{Host, Invalid, Target, canonical_resource};
-use bloomgate::internals::rules::{Options, Parser};
+use bloomgate::internals::policy::Client;
 use serde_json::Value;
 
+use super::allocations::{decide, policy_of};
+use super::browser;
 use crate::support::*;
 
 fn path(name: &str) -> PathBuf {
@@ -255,51 +257,55 @@ fn every_published_list_blocks_its_own_entries_and_little_else() {
 
 #[test]
 #[ignore = "needs the corpus"]
-fn the_adblock_crate_agrees_on_the_rules_that_we_honour() {
-    let requests = text("benign/browser-requests.txt").replace("https://", "http://");
+fn the_adblock_crate_agrees_on_what_a_browser_asks_for() {
+    let requests = browser::requests(&path(""));
     let mut differences = Differences::default();
     for name in
         ["adblock-browser/easylist.txt", "adblock-browser/easyprivacy.txt", "adblock-dns/adguard-dns-filter.txt"]
     {
-        let list = text(name);
-        let mut parser = Parser::new(&list[..list.floor_char_boundary(100_000)], false, Options::default()).unwrap();
-        let honoured = list.lines().filter(|line| {
-            let mut is_rule = false;
-            parser.line(line, &mut |outcome| is_rule = outcome.is_ok()).is_ok() && is_rule
-        });
         let mut rules = adblock::lists::FilterSet::new(true);
-        rules.add_filter_list(honoured.collect::<Vec<_>>().join("\n"), Default::default());
+        rules.add_filter_list(text(name), Default::default());
         let oracle = adblock::Engine::new_with_filter_set(rules);
-        let sandbox = seeing_everything(&[path(name)]);
-        let (verdicts, mut blocked) = (sandbox.feed("check", &requests).out, 0);
-        for (url, line) in requests.lines().zip(verdicts.lines()) {
-            let theirs = oracle.check_network_request(
-                &adblock::request::Request::new(url, "http://page.test/", "other", "GET").unwrap(),
-            );
+        let sandbox = Sandbox::empty();
+        let policy = policy_of(&sandbox, &path(name));
+        let (mut blocked, mut differing) = (0, 0);
+        for request in &requests {
+            let (target, fetch) = (Target::parse(&request.url).unwrap(), request.fetch_context());
+            let client = Client::new([127, 0, 0, 1].into(), None);
+            let decision = decide(&policy, &request.url, &fetch);
+            let theirs = oracle.check_network_request(&request.for_the_crate().unwrap());
             blocked += usize::from(theirs.should_block());
-            if theirs.should_block() != line.starts_with("block") {
-                let ours = line.split('\t').nth(3).unwrap_or_default();
-                differences.note(
-                    format!(
-                        "{name} {url:.150}: ours {ours:?}, theirs {:?} unless {:?}",
-                        theirs.filter, theirs.exception
-                    ),
-                    &[
-                        (
-                            "to a DNS filter, a leading | is the start of the host",
-                            name.contains("-dns") && ours.starts_with('|') && !ours.starts_with("||"),
-                        ),
-                        (
-                            "to a DNS filter, a closing ^| is the end of the host",
-                            name.contains("-dns")
-                                && ours.is_empty()
-                                && sandbox.run(&format!("check --why {url}")).out.contains("^|"),
-                        ),
-                    ],
-                );
+            if theirs.should_block() == decision.is_denial() {
+                continue;
             }
+            differing += 1;
+            let ours = decision.objection().map_or("", |denial| &denial.rule);
+            let their_rule = format!("{:?} unless {:?}", theirs.filter, theirs.exception);
+            let is_dns = name.contains("-dns");
+            let is_lifted_at_host_end = || {
+                let why = policy.explain(&client, None, &fetch, &target).unwrap();
+                why.matches.iter().any(|found| found.rule.contains("^|"))
+            };
+            differences.note(
+                format!(
+                    "{name} {} {} {:.150}: ours {ours:?}, theirs {their_rule:.300}",
+                    request.kind, request.page, request.url
+                ),
+                &[
+                    (
+                        "to a DNS filter, a leading | is the start of the host",
+                        is_dns && ours.starts_with('|') && !ours.starts_with("||"),
+                    ),
+                    ("to a DNS filter, a closing ^| is the end of the host", is_dns && is_lifted_at_host_end()),
+                    (
+                        "over plain HTTP, the headers leave the type or the page unknown",
+                        request.url.starts_with("http:") && their_rule.contains('$'),
+                    ),
+                ],
+            );
         }
-        assert!(blocked > 500, "{name}");
+        println!("{name}: the crate blocks {blocked} of {}, and we differ on {differing}", requests.len());
+        assert!(blocked > 500 && differing * 200 <= requests.len(), "{name}");
     }
     differences.assert_all_explained();
 }

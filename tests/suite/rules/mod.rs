@@ -1,3 +1,6 @@
+mod allocations;
+#[path = "../../../benches/common/browser.rs"]
+mod browser;
 mod cases;
 mod corpus;
 mod fuzz;
