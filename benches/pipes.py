@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Time `check` and `squid-helper` through a pipe beside squidGuard, and index builds by size.
 
-Nothing here opens a socket. Run from the project's folder, after `cargo build --release`.
+With BLOOMGATE_CORPUS set, published lists are tried too. Nothing here opens a socket.
+Run from the project's folder, after `cargo build --release`.
 """
 
 import argparse
@@ -30,10 +31,12 @@ def timed(command: Command, source: Path) -> tuple[float, float, list[bytes]]:
         return seconds, int(peak.read()) / 1024, out.read().splitlines()
 
 
-def verdicts(work: Path) -> None:
-    listed, rng = domains(LINES), random.Random(2)
-    names = listed.read_text().split()
-    urls = [f"http://{rng.choice(names).replace('.', '.' if n % 2 else 'q.')}/assets/{n}/app.js" for n in range(LINES)]
+def verdicts(work: Path, listed: Path, paths: list[str]) -> None:
+    """Half of the lines have a listed host, and the others one that differs from it by a letter."""
+    names, rng = listed.read_text().split(), random.Random(2)
+    hosts = (rng.choice(names) + ("" if n % 2 else "q") for n in range(LINES))
+    urls = [f"http://{host}/{rng.choice(paths)}" for host in hosts]
+    print(f"{len(names):,} domains, and URLs of {sum(map(len, urls)) // LINES} bytes:")
     (work / "urls").write_text("".join(f"{url}\n" for url in urls))
     (work / "squid").write_text("".join(f"{url} 10.0.0.1/- - GET myip=10.0.0.2 myport=3128\n" for url in urls))
     (work / "domains").write_text(listed.read_text())
@@ -51,11 +54,21 @@ def verdicts(work: Path) -> None:
     best: dict[str, float] = {}
     for name, command, source, mark in contenders * 3:
         seconds, _, answers = timed(command, work / source)
-        if sum(answer.startswith(mark) for answer in answers) != LINES // 2:
+        if abs(sum(answer.startswith(mark) for answer in answers) - LINES // 2) > LINES // 100:
             raise RuntimeError(f"{name} did not block half of the lines")
         best[name] = min(seconds, best.get(name, seconds))
     for name, seconds in best.items():
         print(f"{name}: {seconds * 1e6 / LINES:.2f} µs a line, {best['squidGuard'] / seconds:.1f}x squidGuard")
+
+
+def published(work: Path, corpus: Path) -> None:
+    """Real lists, with the paths of real requests. squidGuard cuts a line at 4 KB."""
+    requests = (corpus / "benign/browser-requests.txt").read_text().split()
+    paths = [url.split("/", 3)[-1] for url in requests if len(url) < 2000]
+    for name in ("domains/hagezi-light.txt", "squidguard/blacklists/games/domains"):
+        lines = (corpus / name).read_text().splitlines()
+        (work / "real.txt").write_text("".join(f"{line}\n" for line in lines if line[-1:].isalpha() and line[0] != "#"))
+        verdicts(work, work / "real.txt", paths)
 
 
 def build(rules: int) -> None:
@@ -69,7 +82,9 @@ def main() -> None:
     sizes = parser.parse_args().builds
     with tempfile.TemporaryDirectory() as work:
         os.environ["BLOOMGATE_STATE_DIR"] = f"{work}/state"
-        verdicts(Path(work))
+        verdicts(Path(work), domains(LINES), [f"assets/{n}/app.js" for n in range(1000)])
+        if corpus := os.environ.get("BLOOMGATE_CORPUS"):
+            published(Path(work), Path(corpus))
         for rules in sizes.split(","):
             build(int(rules))
 

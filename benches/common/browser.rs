@@ -11,7 +11,11 @@ pub struct BrowserRequest {
     pub page: String,
     /// As the adblock crate names it.
     pub kind: &'static str,
-    pub headers: Vec<(&'static str, String)>,
+    accept: &'static str,
+    /// `Sec-Fetch-Dest`, `-Mode` and `-Site`.
+    metadata: [&'static str; 3],
+    has_referer: bool,
+    has_origin: bool,
 }
 
 /// The corpus's name for a type, the crate's, then `Sec-Fetch-Dest`, `Sec-Fetch-Mode` and how `Accept` starts.
@@ -48,29 +52,37 @@ impl BrowserRequest {
         let kind = if kind == "document" && target.host == from.host { "page" } else { kind };
         let [_, crate_kind, destination, mode, accept] = KINDS.into_iter().find(|known| known[0] == kind)?;
         let is_same_site = target.host.is_same_site(&from.host) && target.scheme == from.scheme;
-        let mut headers = vec![("accept", accept.to_owned())];
-        if url.starts_with("https") {
-            let site = match kind {
-                "page" => "none",
-                _ if is_same_site => "same-site",
-                _ => "cross-site",
-            };
-            headers.push(("sec-fetch-dest", destination.into()));
-            headers.push(("sec-fetch-mode", mode.into()));
-            headers.push(("sec-fetch-site", site.into()));
-        }
+        let site = match kind {
+            "page" => "none",
+            _ if is_same_site => "same-site",
+            _ => "cross-site",
+        };
+        let metadata = if url.starts_with("https") { [destination, mode, site] } else { [""; 3] };
         // An https page is not named to an http server.
-        if kind != "page" && (url.starts_with("https") || !page.starts_with("https")) {
-            headers.push(("referer", format!("{page}/")));
-            headers.extend((mode == "cors" && target.host != from.host).then(|| ("origin", page.into())));
-        }
-        Some(Self { url: url.into(), page: page.into(), kind: crate_kind, headers })
+        let has_referer = kind != "page" && (url.starts_with("https") || !page.starts_with("https"));
+        let has_origin = has_referer && mode == "cors" && target.host != from.host;
+        Some(Self {
+            url: url.into(),
+            page: format!("{page}/"),
+            kind: crate_kind,
+            accept,
+            metadata,
+            has_referer,
+            has_origin,
+        })
     }
 
     #[inline]
     pub fn fetch_context(&self) -> FetchContext<'_> {
-        let header = |name| self.headers.iter().find(|(found, _)| *found == name).map_or("", |(_, value)| value);
-        FetchContext::of_headers(Methods::GET, header)
+        FetchContext::of_headers(Methods::GET, |name| match name {
+            "accept" => self.accept,
+            "sec-fetch-dest" => self.metadata[0],
+            "sec-fetch-mode" => self.metadata[1],
+            "sec-fetch-site" => self.metadata[2],
+            "referer" if self.has_referer => &self.page,
+            "origin" if self.has_origin => self.page.trim_end_matches('/'),
+            _ => "",
+        })
     }
 
     pub fn for_the_crate(&self) -> Option<adblock::request::Request> {

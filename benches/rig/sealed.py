@@ -34,7 +34,8 @@ Process = subprocess.Popen[bytes]
 def seal() -> Path:
     """Enter the namespaces, start the resolver and the origin, and return a scratch folder.
 
-    The origin serves the folder's `www` under /files/, and has `site.pem` for https://*.site.test.
+    The origin serves the folder's `www` under /files/, and has `site.pem` for https://*.site.test
+    and https://*.tracker.test.
     """
     if os.environ.get("RIG_SEALED") != "1":
         flags = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -61,7 +62,8 @@ def seal() -> Path:
 def _start_origin(work: Path) -> None:
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
     run([*request, "-subj", "/CN=Rig root", "-keyout", work / "root.key", "-out", work / "root.pem"])
-    leaf = "-subj /CN=site.test -addext subjectAltName=DNS:*.site.test -addext basicConstraints=CA:FALSE".split()
+    hosts = "subjectAltName=DNS:*.site.test,DNS:*.tracker.test"
+    leaf = f"-subj /CN=site.test -addext {hosts} -addext basicConstraints=CA:FALSE".split()
     issuer: Command = ["-CA", work / "root.pem", "-CAkey", work / "root.key"]
     run([*request, *leaf, *issuer, "-keyout", work / "site.key", "-out", work / "site.pem"])
     (work / "www").mkdir()

@@ -32,6 +32,13 @@ impl<'a> Host<'a> {
         is_canonical_name(name.as_bytes()).then_some(Self { text: Cow::Borrowed(name), address: None })
     }
 
+    /// The canonical name that `text` starts with, and what follows it.
+    #[inline]
+    pub(super) fn split_canonical(text: &'a str) -> Option<(Self, &'a str)> {
+        let (name, rest) = text.split_at_checked(canonical_name_length(text.as_bytes())?)?;
+        Some((Self { text: Cow::Borrowed(name), address: None }, rest))
+    }
+
     #[cold]
     fn parse_unusual(input: &str) -> Result<Host<'static>, Invalid> {
         // Punycode takes quadratic time, and no spelling of a valid name is this long.
@@ -102,9 +109,10 @@ impl<'a> Host<'a> {
         Host { text: Cow::Borrowed(&self.text), address: self.address }
     }
 
-    /// The name that remains from byte `start`, which must begin a label.
-    pub fn suffix(&self, start: usize) -> Host<'_> {
-        Host { text: Cow::Borrowed(&self.text[start..]), address: self.address }
+    /// The name in its last `length` bytes, which must be whole labels.
+    #[inline]
+    pub fn suffix(&self, length: usize) -> Host<'_> {
+        Host { text: Cow::Borrowed(&self.text[self.text.len() - length..]), address: self.address }
     }
 
     pub fn into_owned(self) -> Host<'static> {
@@ -135,6 +143,12 @@ const fn is_name_byte(byte: u8) -> bool {
 
 #[inline]
 fn is_canonical_name(name: &[u8]) -> bool {
+    canonical_name_length(name) == Some(name.len())
+}
+
+/// How long the name at the start of `text` is, if it is canonical. It ends at the first byte that no name has.
+#[inline]
+fn canonical_name_length(text: &[u8]) -> Option<usize> {
     const DOT: u8 = 1;
     const FOREIGN: u8 = 2;
     static CLASS: [u8; 256] = {
@@ -148,14 +162,15 @@ fn is_canonical_name(name: &[u8]) -> bool {
         }
         classes
     };
-    let (mut faults, mut previous) = (0, DOT);
-    for &byte in name {
-        let class = CLASS[usize::from(byte)];
-        faults |= class & (previous | FOREIGN);
+    let (mut empty_labels, mut previous, mut label_start, mut length) = (0, DOT, 0, 0);
+    while let Some(class) = text.get(length).map(|&byte| CLASS[usize::from(byte)]).filter(|&class| class != FOREIGN) {
+        length += 1;
+        empty_labels |= class & previous;
+        label_start = if class == DOT { length } else { label_start };
         previous = class;
     }
-    let last_label = name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
-    faults == 0 && name.len() <= Host::MAX_LEN && last_label.first().is_some_and(|byte| !byte.is_ascii_digit())
+    let ends_in_word = text[label_start..length].first().is_some_and(|byte| !byte.is_ascii_digit());
+    (empty_labels == 0 && length <= Host::MAX_LEN && ends_in_word).then_some(length)
 }
 
 /// The URL standard's test for a host that must be read as IPv4.

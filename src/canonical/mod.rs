@@ -7,8 +7,8 @@ mod target;
 
 pub use host::Host;
 pub use path::{
-    ReadingBuffers, Readings, canonical_resource, covers, is_unreserved, lossless_resource, pattern_resource, pieces,
-    push_decoded,
+    ReadingBuffers, Readings, canonical_resource, covers, is_its_own_pattern_text, is_unreserved, lossless_resource,
+    pattern_resource, pieces, push_decoded,
 };
 pub use suffix::Registry;
 pub use target::{Scheme, Target, UrlParts, split_authority};

@@ -120,6 +120,28 @@ pub fn pattern_resource(resource: &str) -> String {
     first
 }
 
+/// Whether patterns surely see it only as it was sent. This is quicker than reading it.
+#[inline]
+pub fn is_its_own_pattern_text(resource: &str) -> bool {
+    let (path, query) = resource.split_at(memchr::memchr(b'?', resource.as_bytes()).unwrap_or(resource.len()));
+    is_plain(path) && !memchr::memchr(b'%', query.as_bytes()).is_some_and(|at| may_escape_unreserved(&query[at..]))
+}
+
+/// Branch-free, so that the compiler vectorises it. It errs towards yes.
+fn may_escape_unreserved(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let escapes = bytes.iter().zip(bytes.get(1..).unwrap_or_default()).zip(bytes.get(2..).unwrap_or_default());
+    escapes.fold(false, |found, ((&mark, &high), &low)| {
+        let (is_digit, letter) = (low <= b'9', low | 0x20);
+        let is_unreserved = ((high == b'2') & ((letter == b'd') | (letter == b'e')))
+            | ((high == b'3') & is_digit)
+            | ((high == b'4') & (low != b'0'))
+            | (high == b'6')
+            | (((high == b'5') | (high == b'7')) & (is_digit | (letter == b'a') | (letter > b'd')));
+        found | ((mark == b'%') & is_unreserved)
+    })
+}
+
 /// RFC 3986's characters that mean the same escaped or not.
 pub fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
@@ -310,6 +332,16 @@ mod tests {
             let readings = Readings::of(input);
             assert_eq!((&*readings.canonical, readings.once_decoded.as_deref()), (canonical, once), "{input}");
         }
+    }
+
+    #[test]
+    fn no_escape_that_patterns_see_undone_is_overlooked() {
+        for byte in 0..=u8::MAX {
+            for resource in [format!("/?q=%{byte:02x}"), format!("/?%20%{byte:02X}&")] {
+                assert!(!is_its_own_pattern_text(&resource) || pattern_resource(&resource) == resource, "{resource}");
+            }
+        }
+        assert!(is_its_own_pattern_text("/a?u=https%3A%2F%2Fb%3Fc%3D%7B%22%5B%40"));
     }
 
     #[test]

@@ -28,7 +28,12 @@ impl Host<'_> {
     /// Whether both have one owner: they share a public suffix and the label before it.
     #[inline]
     pub fn is_same_site(&self, other: &Host) -> bool {
-        self.as_str() == other.as_str() || self.registrable_domain() == other.registrable_domain()
+        let (own, others) = (self.as_str().as_bytes(), other.as_str().as_bytes());
+        let shared_end = own.iter().rev().zip(others.iter().rev()).take_while(|(a, b)| a == b).count();
+        // Most pairs differ within their last two labels, and then the list has nothing to add.
+        let shared_dots = own[own.len() - shared_end..].iter().filter(|&&byte| byte == b'.').count();
+        let may_be = shared_dots > 1 || shared_end == own.len().min(others.len());
+        own == others || (may_be && self.registrable_domain() == other.registrable_domain())
     }
 
     /// `www.shop` for `www.shop.co.uk`.

@@ -49,11 +49,19 @@ pub struct UrlParts<'a> {
 impl<'a> UrlParts<'a> {
     #[inline]
     pub fn parse(input: &'a str) -> Result<Self, Invalid> {
-        let letters = input.bytes().take_while(u8::is_ascii_alphabetic).count();
-        let (scheme, rest) = match input[letters..].strip_prefix("://") {
-            Some(rest) => (Some(Scheme::parse(&input[..letters])?), rest),
-            None => (None, input),
+        let (scheme, rest) = if let Some(rest) = input.strip_prefix("https://") {
+            (Some(Scheme::Https), rest)
+        } else if let Some(rest) = input.strip_prefix("http://") {
+            (Some(Scheme::Http), rest)
+        } else {
+            split_scheme(input)?
         };
+        // Nearly every URL has a canonical name, and no port.
+        if let Some((host, tail)) =
+            Host::split_canonical(rest).filter(|(_, tail)| tail.is_empty() || tail.starts_with('/'))
+        {
+            return Ok(Self { scheme, host, port: None, tail });
+        }
         let end = rest.bytes().position(|byte| matches!(byte, b'/' | b'?' | b'#' | b'\\'));
         let (authority, tail) = rest.split_at(end.unwrap_or(rest.len()));
         if scheme.is_none() && authority.ends_with(':') && !tail.is_empty() {
@@ -70,6 +78,14 @@ impl<'a> UrlParts<'a> {
 
     pub fn has_fragment(&self) -> bool {
         self.tail.len() > self.resource().len() + 1
+    }
+}
+
+fn split_scheme(input: &str) -> Result<(Option<Scheme>, &str), Invalid> {
+    let letters = input.bytes().take_while(u8::is_ascii_alphabetic).count();
+    match input[letters..].strip_prefix("://") {
+        Some(rest) => Ok((Some(Scheme::parse(&input[..letters])?), rest)),
+        None => Ok((None, input)),
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::SpooledTempFile;
 
-use super::key::{self, Claim, DEPTHS, PATTERN_MARK, PathHash, READING_MARK, Reversed, Tag, Value};
-use super::patterns::Filer;
+use super::key::{self, Claim, Class, DEPTHS, PATTERN_MARK, PathHash, READING_MARK, Reversed, Tag, Value};
+use super::patterns::{Filer, class_of};
 use super::ranges::RangeRule;
 use super::segment::{Summary, write_tail};
 use super::sorter::Sorter;
@@ -23,9 +23,10 @@ pub struct Builder {
     /// The key, a zero byte, then the value.
     record: Vec<u8>,
     records: u64,
-    claims: [u8; DEPTHS],
+    claims: [u16; DEPTHS],
     ranges: Vec<RangeRule>,
-    patterns: Filer,
+    /// By [`key::Role`].
+    patterns: [Filer; 2],
     has_addresses: bool,
     scratch_folder: PathBuf,
 }
@@ -38,7 +39,7 @@ impl Builder {
             records: 0,
             claims: [0; DEPTHS],
             ranges: Vec::new(),
-            patterns: Filer::new(scratch_folder),
+            patterns: std::array::from_fn(|_| Filer::new(scratch_folder)),
             has_addresses: false,
             scratch_folder: scratch_folder.into(),
         }
@@ -65,10 +66,11 @@ impl Builder {
                 if let Some((host, reach)) = pattern.anchor.as_ref().filter(|_| rule.needs_request()) {
                     self.mark_for_reading(host, *reach, None, part)?;
                 }
+                let class = class_of(pattern, tag);
                 if let Some(home) = pattern.home() {
-                    self.claims[key::depth(&home)] |= Claim::HasPatterns as u8;
+                    self.claims[key::depth(&home)] |= class.claim() as u16;
                 }
-                self.patterns.add(pattern, tag, conditions)
+                self.patterns[class.0 as usize].add(pattern, tag, conditions)
             }
         }
     }
@@ -97,7 +99,7 @@ impl Builder {
 
     #[inline]
     fn push(&mut self, host: &Host, claim: Claim, after_host: &[u8], value: &Value) -> io::Result<()> {
-        self.claims[key::depth(host)] |= claim as u8;
+        self.claims[key::depth(host)] |= claim as u16;
         let mut reversed = Reversed::new();
         key::reverse(host, &mut reversed);
         self.record.clear();
@@ -118,10 +120,12 @@ impl Builder {
         (parts, notes): (u16, Vec<u8>),
         progress: &dyn Fn(f64),
     ) -> io::Result<()> {
-        let patterns = self.patterns.finish(|scope, gram, value| {
+        let mut file_pattern = |home: &[u8], class: Class, gram: &[u8], value: &[u8]| {
             self.records += 1;
-            self.sorter.push(&[scope, &[PATTERN_MARK], gram, &[0], value].concat())
-        })?;
+            self.sorter.push(&[home, &[PATTERN_MARK, class.letter()], gram, &[0], value].concat())
+        };
+        let [blocks, openings] = self.patterns;
+        let patterns = [blocks.finish(&mut file_pattern)?, openings.finish(&mut file_pattern)?];
         let mut out = BufWriter::with_capacity(256 << 10, file);
         let mut table = TableWriter::new(&mut out, identity);
         let mut hashes = Hashes::new(&self.scratch_folder);
@@ -177,18 +181,18 @@ impl Hashes {
     fn add_record(&mut self, key: &[u8], value: &[u8], shared: usize) -> io::Result<()> {
         let (name, path) = key::split(key);
         let name_hash = key::name_hash(name);
-        let is_first_of_its_kind = shared <= name.len();
         match path {
             [] => self.add(Claim::from(Value::reach_of(value).ok_or(io::ErrorKind::InvalidData)?).hash(name_hash)),
             [READING_MARK] => self.add(Claim::NeedsReading.hash(name_hash)),
-            [PATTERN_MARK, gram @ ..] => {
-                if is_first_of_its_kind {
-                    self.add(Claim::HasPatterns.hash(name_hash))?;
+            [PATTERN_MARK, letter, gram @ ..] => {
+                let class = Class::of_letter(*letter).ok_or(io::ErrorKind::InvalidData)?;
+                if shared <= name.len() + 1 {
+                    self.add(class.claim().hash(name_hash))?;
                 }
-                self.add(key::gram_hash(name_hash, gram))
+                self.add(key::gram_hash(class.seed(name_hash), gram))
             }
             _ => {
-                if is_first_of_its_kind {
+                if shared <= name.len() {
                     self.add(Claim::HasPaths.hash(name_hash))?;
                 }
                 let (mut place, mut end) = (PathHash::root(name_hash), name.len());

@@ -1,10 +1,11 @@
 //! How a rule is spelled as a table record and as filter keys.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::canonical::Host;
 use crate::filter::remix;
@@ -12,7 +13,7 @@ use crate::rules::{Conditions, Effect, Matcher, Reach, Rule, Site};
 
 /// Follows a host in the key of a record that says "some rule needs this host's requests to be read".
 pub const READING_MARK: u8 = b'!';
-/// Comes between the host and the gram in a pattern's key.
+/// In a pattern's key, this and the letter of its [`Class`] come between the host and the gram.
 pub const PATTERN_MARK: u8 = b'*';
 
 /// A key's reversed host, and what follows it: nothing, a path or a mark.
@@ -37,7 +38,7 @@ pub fn reverse(host: &Host, out: &mut Reversed) {
 
 /// Undoes [`reverse`].
 pub fn unreverse(reversed: &str) -> Option<Host<'static>> {
-    let is_address = reversed.starts_with('[') || reversed.parse::<std::net::Ipv4Addr>().is_ok();
+    let is_address = reversed.starts_with('[') || reversed.parse::<Ipv4Addr>().is_ok();
     let name = if is_address { reversed.into() } else { reversed.rsplit('.').collect::<Vec<_>>().join(".") };
     Host::parse(&name).ok().map(Host::into_owned)
 }
@@ -60,14 +61,18 @@ pub enum Claim {
     Exact = 2,
     Below = 4,
     HasPaths = 8,
-    HasPatterns = 16,
-    NeedsReading = 32,
+    NeedsReading = 16,
+    HasUrlBlocks = 32,
+    HasHostBlocks = 64,
+    HasUrlOpenings = 128,
+    HasHostOpenings = 256,
 }
 
 impl Claim {
+    /// The high half stays, so that all of a host's claims lie in one cache line.
     #[inline]
     pub fn hash(self, name_hash: u64) -> u64 {
-        if self == Self::Subtree { name_hash } else { remix(name_hash, self as u64) }
+        name_hash ^ u64::from((self as u32 - 1).wrapping_mul(0x9e37_79b1))
     }
 }
 
@@ -82,14 +87,85 @@ impl From<Reach> for Claim {
     }
 }
 
+/// The hash of the root, under which patterns with no host are filed.
+pub const NO_NAME_HASH: u64 = 0;
+
+/// A name's hash is its parent's with one more label, so a host's parents cost no more than the host.
+#[inline]
+pub fn child_hash(parent_hash: u64, label: &[u8]) -> u64 {
+    xxh3_64_with_seed(label, parent_hash)
+}
+
+/// An address is one label.
 #[inline]
 pub fn name_hash(reversed: &[u8]) -> u64 {
-    xxh3_64(reversed)
+    let is_address = |first: &u8| {
+        *first == b'['
+            || (first.is_ascii_digit() && str::from_utf8(reversed).is_ok_and(|text| text.parse::<Ipv4Addr>().is_ok()))
+    };
+    match reversed.first() {
+        None => NO_NAME_HASH,
+        Some(first) if is_address(first) => child_hash(NO_NAME_HASH, reversed),
+        Some(_) => reversed.split(|&byte| byte == b'.').fold(NO_NAME_HASH, child_hash),
+    }
+}
+
+/// Where a pattern's gram is looked for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Area {
+    Url,
+    Host,
+    /// The host of the page that asks.
+    Page,
+}
+
+/// Most verdicts need patterns of only one of these, so they are filed apart.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Blocks,
+    /// Exceptions, `$badfilter`, and all of an allow list.
+    Opens,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Class(pub Role, pub Area);
+
+impl Class {
+    const LETTERS: [[u8; 3]; 2] = [*b"uhp", *b"UHP"];
+
+    #[inline]
+    pub fn letter(self) -> u8 {
+        Self::LETTERS[self.0 as usize][self.1 as usize]
+    }
+
+    pub fn of_letter(letter: u8) -> Option<Self> {
+        let role = if letter.is_ascii_lowercase() { Role::Blocks } else { Role::Opens };
+        [Area::Url, Area::Host, Area::Page]
+            .into_iter()
+            .map(|area| Self(role, area))
+            .find(|class| class.letter() == letter)
+    }
+
+    #[inline]
+    pub fn claim(self) -> Claim {
+        match self {
+            Self(Role::Blocks, Area::Url) => Claim::HasUrlBlocks,
+            Self(Role::Blocks, _) => Claim::HasHostBlocks,
+            Self(Role::Opens, Area::Url) => Claim::HasUrlOpenings,
+            Self(Role::Opens, _) => Claim::HasHostOpenings,
+        }
+    }
+
+    /// Keeps one host's grams of this class apart from all others.
+    #[inline]
+    pub fn seed(self, name_hash: u64) -> u64 {
+        remix(name_hash, self.letter().into())
+    }
 }
 
 #[inline]
-pub fn gram_hash(name_hash: u64, gram: &[u8]) -> u64 {
-    xxh3_64_with_seed(gram, !name_hash)
+pub fn gram_hash(seed: u64, gram: &[u8]) -> u64 {
+    xxh3_64_with_seed(gram, seed)
 }
 
 /// A place in a host's tree of path rules. Hashing piece by piece keeps a long URL linear.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::key::{self, Claim, DEPTHS, PathHash, READING_MARK, Reversed, Value};
-use super::patterns::PatternSearch;
+use super::key::{self, Area, Claim, Class, DEPTHS, PathHash, READING_MARK, Reversed, Role, Value};
+use super::patterns::{Home, PatternSearch};
 use super::{Error, Segment, Wait};
 use crate::canonical::{Host, ReadingBuffers, Readings, Target, covers, pieces};
 use crate::rules::{Conditions, FetchContext, Methods, Reach, Rule};
@@ -24,6 +24,20 @@ pub struct Match<'a> {
     /// Counts on from one segment to the next.
     pub part: usize,
     pub rule: Rule<'a>,
+}
+
+/// The kinds of rule that can be searched for apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Hosts, paths and addresses, whatever they do.
+    Literal,
+    BlockingPattern,
+    /// Exceptions, `$badfilter`, and an allow list's patterns.
+    OpeningPattern,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Literal, Self::BlockingPattern, Self::OpeningPattern];
 }
 
 /// How the filter answered.
@@ -72,7 +86,7 @@ impl Search<'_> {
 pub struct Index {
     segments: Vec<Arc<Segment>>,
     /// Every segment's claims together.
-    claims: [u8; DEPTHS],
+    claims: [u16; DEPTHS],
 }
 
 /// The host, or one of its parent domains.
@@ -82,11 +96,9 @@ struct Suffix {
     depth: usize,
 }
 
-/// A host and those of its suffixes that are as deep as some rule.
-struct Suffixes {
-    reversed: Reversed,
-    all: ArrayVec<Suffix, MAX_SUFFIXES>,
-}
+/// Those of a host's suffixes that are as deep as some rule.
+#[derive(Default)]
+pub struct Suffixes(ArrayVec<Suffix, MAX_SUFFIXES>);
 
 impl Index {
     pub fn new(segments: Vec<Arc<Segment>>) -> Self {
@@ -117,15 +129,33 @@ impl Index {
         self.segments.iter().any(|segment| segment.has_addresses)
     }
 
+    /// Whether an allow list has patterns, which may match when nothing else does.
     #[inline]
-    pub fn search<'a>(&'a self, target: &'a Target<'a>, search: &mut Search<'a>) -> Result<(), Error> {
-        let mut suffixes = Suffixes { reversed: Reversed::new(), all: ArrayVec::new() };
-        self.prepare(&target.host, &mut suffixes);
+    pub fn has_pattern_grants(&self) -> bool {
+        self.segments.iter().any(|segment| segment.patterns[Role::Opens as usize].has_grants)
+    }
+
+    /// Adds the rules of one kind that match.
+    #[inline]
+    pub fn search<'a>(
+        &'a self,
+        target: &'a Target<'a>,
+        suffixes: &Suffixes,
+        kind: Kind,
+        search: &mut Search<'a>,
+    ) -> Result<(), Error> {
         let mut first_part = 0;
         for segment in &self.segments {
             let found_before = search.matches.len();
-            Lookup { segment, target, reversed: &suffixes.reversed, search }.run(&suffixes.all)?;
-            search.matches[found_before..].iter_mut().for_each(|found| found.part += first_part);
+            let mut lookup = Lookup { segment, target, search };
+            match kind {
+                Kind::Literal => lookup.literals(&suffixes.0)?,
+                Kind::BlockingPattern => lookup.patterns(&suffixes.0, Role::Blocks)?,
+                Kind::OpeningPattern => lookup.patterns(&suffixes.0, Role::Opens)?,
+            }
+            for found in &mut search.matches[found_before..] {
+                found.part += first_part;
+            }
             first_part += usize::from(segment.parts);
         }
         Ok(())
@@ -133,15 +163,15 @@ impl Index {
 
     /// The parts that have a rule on this host which needs its requests to be read, confirmed in the table.
     pub fn parts_needing_requests(&self, target: &Target, wait: Wait) -> Result<Vec<usize>, Error> {
-        let mut suffixes = Suffixes { reversed: Reversed::new(), all: ArrayVec::new() };
+        let mut suffixes = Suffixes::default();
         self.prepare(&target.host, &mut suffixes);
         let (mut parts, mut first_part, mut search) = (Vec::new(), 0, Search::new(wait));
         for segment in &self.segments {
             let mut add = |part: u16| parts.push(first_part + usize::from(part));
-            let mut lookup = Lookup { segment, target, reversed: &suffixes.reversed, search: &mut search };
-            for suffix in &suffixes.all {
+            let mut lookup = Lookup { segment, target, search: &mut search };
+            for suffix in &suffixes.0 {
                 if lookup.claims(suffix, Claim::NeedsReading) {
-                    let key = [&suffixes.reversed[..suffix.length], &[READING_MARK]].concat();
+                    let key = [&lookup.reversed(suffix)[..], &[READING_MARK]].concat();
                     lookup.confirm(suffix, &key, |_, value| add(value.tag.part))?;
                 }
             }
@@ -181,24 +211,20 @@ impl Index {
 
     /// Hashes every suffix before any is probed, so that their cache misses overlap.
     #[inline]
-    fn prepare(&self, host: &Host, Suffixes { reversed, all }: &mut Suffixes) {
-        key::reverse(host, reversed);
-        let mut add = |length: usize, depth: usize| {
+    pub fn prepare(&self, host: &Host, suffixes: &mut Suffixes) {
+        let (name, is_address) = (host.as_str().as_bytes(), host.address().is_some());
+        let (mut hash, mut length, mut depth) = (key::NO_NAME_HASH, 0, 0);
+        for label in name.rsplit(|&byte| byte == b'.' && !is_address) {
+            hash = key::child_hash(hash, label);
+            length += label.len() + usize::from(length > 0);
+            depth = if is_address { 0 } else { (depth + 1).min(DEPTHS - 1) };
             if self.claims[depth] != 0 {
-                let hash = key::name_hash(&reversed[..length]);
-                self.segments.iter().take(1).for_each(|largest| largest.filter.prefetch(hash));
-                all.push(Suffix { hash, length, depth });
-            }
-        };
-        let mut depth = 0;
-        if host.address().is_none() {
-            depth = 1;
-            for (at, _) in reversed.iter().enumerate().filter(|(_, byte)| **byte == b'.') {
-                add(at, depth);
-                depth = (depth + 1).min(DEPTHS - 1);
+                if let Some(largest) = self.segments.first() {
+                    largest.filter.prefetch(hash);
+                }
+                suffixes.0.push(Suffix { hash, length, depth });
             }
         }
-        add(reversed.len(), depth);
     }
 }
 
@@ -206,31 +232,22 @@ impl Index {
 struct Lookup<'a, 's> {
     segment: &'a Segment,
     target: &'a Target<'a>,
-    reversed: &'s [u8],
     search: &'s mut Search<'a>,
 }
 
 impl<'a> Lookup<'a, '_> {
     #[inline]
-    fn run(&mut self, suffixes: &[Suffix]) -> Result<(), Error> {
-        let mut homes = ArrayVec::<_, MAX_SUFFIXES>::new();
+    fn literals(&mut self, suffixes: &[Suffix]) -> Result<(), Error> {
         for suffix in suffixes {
-            let name = &self.reversed[..suffix.length];
             let partial_reach = if self.is_whole(suffix) { Reach::Exact } else { Reach::Below };
             if self.claims(suffix, Claim::Subtree) || self.claims(suffix, partial_reach.into()) {
-                self.confirm(suffix, name, |this, value| this.accept(suffix, value, None))?;
+                self.confirm(suffix, &self.reversed(suffix), |this, value| this.accept(suffix, value, None))?;
             }
             if let Some(resource) = &self.target.resource
                 && self.claims(suffix, Claim::HasPaths)
             {
                 self.walk_paths(suffix, resource)?;
             }
-            if self.claims(suffix, Claim::HasPatterns) {
-                homes.push((name, suffix.hash));
-            }
-        }
-        if !homes.is_empty() || self.segment.patterns.has_floating() {
-            PatternSearch { segment: self.segment, target: self.target, search: self.search }.run(&homes)?;
         }
         if let Some(address) = self.target.host.address() {
             for range in self.segment.ranges.containing(address) {
@@ -244,13 +261,45 @@ impl<'a> Lookup<'a, '_> {
     }
 
     #[inline]
+    fn patterns(&mut self, suffixes: &[Suffix], role: Role) -> Result<(), Error> {
+        let patterns = &self.segment.patterns[role as usize];
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let mut homes = ArrayVec::<_, { 2 * MAX_SUFFIXES }>::new();
+        for suffix in suffixes {
+            for class in [Class(role, Area::Url), Class(role, Area::Host)] {
+                if self.claims(suffix, class.claim()) {
+                    homes.push(Home::new(suffix.length, suffix.hash, class));
+                }
+            }
+        }
+        if homes.is_empty() && !patterns.has_floating() {
+            return Ok(());
+        }
+        PatternSearch { segment: self.segment, role, target: self.target, search: self.search }.run(&homes)
+    }
+
+    #[inline]
     fn is_whole(&self, suffix: &Suffix) -> bool {
-        suffix.length == self.reversed.len()
+        suffix.length == self.target.host.as_str().len()
+    }
+
+    #[inline]
+    fn host(&self, suffix: &Suffix) -> Host<'a> {
+        self.target.host.suffix(suffix.length)
+    }
+
+    #[inline]
+    fn reversed(&self, suffix: &Suffix) -> Reversed {
+        let mut reversed = Reversed::new();
+        key::reverse(&self.host(suffix), &mut reversed);
+        reversed
     }
 
     #[inline]
     fn claims(&mut self, suffix: &Suffix, claim: Claim) -> bool {
-        self.segment.claims[suffix.depth] & claim as u8 != 0 && self.probe(claim.hash(suffix.hash))
+        self.segment.claims[suffix.depth] & claim as u16 != 0 && self.probe(claim.hash(suffix.hash))
     }
 
     #[inline]
@@ -273,7 +322,7 @@ impl<'a> Lookup<'a, '_> {
                     if end > 1 && self.probe(place.rule_ends_here()) {
                         let path = &reading[..end];
                         key.clear();
-                        key.extend_from_slice(&self.reversed[..suffix.length]);
+                        key.extend_from_slice(&self.reversed(suffix));
                         key.extend_from_slice(path.as_bytes());
                         self.confirm(suffix, key, |this, value| {
                             if holds_in_every_reading(&value, path, resource) {
@@ -309,7 +358,7 @@ impl<'a> Lookup<'a, '_> {
     }
 
     fn accept(&mut self, suffix: &Suffix, value: Value, path: Option<&str>) {
-        let host = self.target.host.suffix(self.reversed.len() - suffix.length);
+        let host = self.host(suffix);
         self.search.matches.push(Match { part: value.tag.part.into(), rule: value.into_rule(host, path) });
     }
 }

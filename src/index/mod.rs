@@ -16,7 +16,7 @@ mod table;
 use std::io;
 
 pub use builder::Builder;
-pub use lookup::{Counts, Index, Match, Search};
+pub use lookup::{Counts, Index, Kind, Match, Search, Suffixes};
 pub use segment::{FORMAT_VERSION, Segment};
 
 /// Whether a lookup may wait for the disk, or take long over patterns.

@@ -12,7 +12,7 @@ impl Segment {
     /// Visits every rule, with its part.
     pub fn rules(&self, mut visit: impl FnMut(u16, Rule) -> ControlFlow<()>) -> Result<(), Error> {
         let ranges = self.ranges.all().iter().map(|range| (range.tag.part, range.to_rule()));
-        let residents = self.patterns.residents();
+        let residents = self.patterns.iter().flat_map(Patterns::residents);
         let patterns = residents.map(|(anchor, record)| (record.tag.part, record.to_rule(Host::parse(anchor).ok())));
         for (part, rule) in ranges.chain(patterns) {
             if visit(part, rule).is_break() {

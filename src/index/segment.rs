@@ -26,20 +26,21 @@ type Footer = [u64; 7];
 pub(super) struct Summary {
     pub layout: Layout,
     /// For each depth of host, the kinds of `Claim` that the filter holds. Others need no probe.
-    pub claims: [u8; DEPTHS],
+    pub claims: [u16; DEPTHS],
     pub parts: u16,
     pub has_addresses: bool,
     pub ranges: Vec<RangeRule>,
-    pub patterns: Patterns,
+    pub patterns: [Patterns; 2],
     pub notes: Vec<u8>,
 }
 
 pub struct Segment {
     pub(super) filter: Filter,
-    pub(super) claims: [u8; DEPTHS],
+    pub(super) claims: [u16; DEPTHS],
     pub(super) table: Table,
     pub(super) ranges: Ranges,
-    pub(super) patterns: Patterns,
+    /// By [`super::key::Role`].
+    pub(super) patterns: [Patterns; 2],
     pub(super) parts: u16,
     pub(super) has_addresses: bool,
     notes: Vec<u8>,

@@ -24,8 +24,15 @@ fn open(file: &File) -> Result<Index, Error> {
 }
 
 fn look_up(index: &Index, url: &str) -> Result<(usize, Counts), Error> {
-    let (target, mut search) = (Target::parse(url).unwrap(), Search::new(Wait::Allowed));
-    index.search(&target, &mut search)?;
+    look_up_with(index, url, Wait::Allowed)
+}
+
+fn look_up_with(index: &Index, url: &str, wait: Wait) -> Result<(usize, Counts), Error> {
+    let (target, mut suffixes, mut search) = (Target::parse(url).unwrap(), Suffixes::default(), Search::new(wait));
+    index.prepare(&target.host, &mut suffixes);
+    for kind in super::Kind::ALL {
+        index.search(&target, &suffixes, kind, &mut search)?;
+    }
     Ok((search.matches.len(), search.counts))
 }
 
@@ -138,7 +145,7 @@ fn every_pattern_that_matches_is_found_however_it_was_filed() {
         if path.contains("//") {
             continue;
         }
-        url.set(Scheme::Http, &host, None, &path);
+        url.set(Scheme::Http, &host, None, &path, false);
         let expected = patterns.iter().filter(|(regex, pattern)| {
             let is_reached = pattern.subject != Subject::Url || pattern.anchor.is_none() || host == "b.a.test";
             is_reached
@@ -157,7 +164,7 @@ fn every_pattern_that_matches_is_found_however_it_was_filed() {
 #[test]
 fn a_busy_hosts_patterns_stay_on_the_disk_and_unread() {
     let index = open(&build((0..5000).map(|n| format!("||cdn.test/*/word{n}.js")))).unwrap();
-    assert_eq!(index.segments()[0].patterns.residents().count(), 0);
+    assert_eq!(index.segments()[0].patterns[0].residents().count(), 0);
     let reads = |url: &str| look_up(&index, url).unwrap().1.maybes;
     assert!((0..1000).map(|n| reads(&format!("http://cdn.test/a/words{n}.js?v=1"))).sum::<u32>() < 50);
     assert_eq!(look_up(&index, "http://cdn.test/a/word4321.js").unwrap().0, 1);
@@ -167,8 +174,7 @@ fn a_busy_hosts_patterns_stay_on_the_disk_and_unread() {
 fn what_could_take_long_is_not_done_on_an_event_loop() {
     let index =
         open(&build(["/track[0-9]+/$important", "||cdn.test/*/word.js"].map(String::from).into_iter())).unwrap();
-    let on_event_loop =
-        |url: &str| index.search(&Target::parse(url).unwrap(), &mut Search::new(Wait::Forbidden)).is_ok();
+    let on_event_loop = |url: &str| look_up_with(&index, url, Wait::Forbidden).is_ok();
     let long = format!("http://cdn.test/{}/word.js", "x".repeat(60_000));
     assert!(!on_event_loop("http://a.test/track1") && !on_event_loop(&long));
     assert_eq!(look_up(&index, &long).unwrap().0, 1);

@@ -7,7 +7,7 @@ use super::own::Scope;
 use super::{CachedDownload, LoadedList, Report, Status, Summary};
 use crate::canonical::{Host, Target};
 use crate::config::{Config, List};
-use crate::index::{Error, Index, Match, Search, Wait};
+use crate::index::{Error, Index, Kind, Match, Search, Suffixes, Wait};
 
 pub struct Compiled {
     pub index: Index,
@@ -57,12 +57,19 @@ impl Compiled {
         Self { index, lists, parts, needs_headers, in_force, segments }
     }
 
-    /// Finds every rule that matches. Each match's `part` is a place in [`Self::parts`].
+    /// Adds the rules of one kind that match. Each match's `part` is a place in [`Self::parts`].
     #[inline]
-    pub fn search<'a>(&'a self, target: &'a Target<'a>, search: &mut Search<'a>) -> Result<(), Error> {
-        self.index.search(target, search)?;
-        if !search.matches.is_empty() {
-            self.keep_in_force(&mut search.matches);
+    pub fn search<'a>(
+        &'a self,
+        target: &'a Target<'a>,
+        suffixes: &Suffixes,
+        kind: Kind,
+        search: &mut Search<'a>,
+    ) -> Result<(), Error> {
+        let found_before = search.matches.len();
+        self.index.search(target, suffixes, kind, search)?;
+        if search.matches.len() > found_before {
+            self.keep_in_force(&mut search.matches, found_before);
         }
         Ok(())
     }
@@ -81,18 +88,14 @@ impl Compiled {
     ) -> Result<Vec<Match<'static>>, Error> {
         let is_wanted = |part: usize| self.in_force[part].is_some_and(|part| wanted(&self.parts[part]));
         let mut found = self.index.rules_under(host, is_wanted, limit)?;
-        self.keep_in_force(&mut found);
+        self.keep_in_force(&mut found, 0);
         Ok(found)
     }
 
-    fn keep_in_force(&self, matches: &mut Vec<Match>) {
-        matches.retain_mut(|found| match self.in_force[found.part] {
-            Some(part) => {
-                found.part = part;
-                true
-            }
-            None => false,
-        });
+    /// Renumbers the matches from `start` on, and drops those of lists that have been replaced.
+    fn keep_in_force(&self, matches: &mut Vec<Match>, start: usize) {
+        let is_replaced = |found: &mut Match| self.in_force[found.part].inspect(|&part| found.part = part).is_none();
+        matches.extract_if(start.., is_replaced).for_each(drop);
     }
 
     /// Keeps these segments for the next start, and clears out those that they replace.

@@ -36,6 +36,7 @@ pub struct Policy {
     pub config: Arc<Config>,
     pub compiled: Compiled,
     profiles: Profiles,
+    has_force_block_lists: bool,
     /// Where bloomgate itself listens.
     own_addresses: Vec<SocketAddr>,
     pauses: Arc<Pauses>,
@@ -43,7 +44,15 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(config: Arc<Config>, compiled: Compiled, own_addresses: Vec<SocketAddr>, pauses: Arc<Pauses>) -> Self {
-        Self { profiles: Profiles::new(&config, &compiled), config, compiled, own_addresses, pauses }
+        let has_force_block_lists = config.lists.iter().any(|list| list.action == Action::ForceBlock);
+        Self {
+            profiles: Profiles::new(&config, &compiled),
+            has_force_block_lists,
+            config,
+            compiled,
+            own_addresses,
+            pauses,
+        }
     }
 
     #[inline]

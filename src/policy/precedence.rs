@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Decider, Denial, Error, Listing, Policy, RequestContext, address};
 use crate::canonical::{Host, Target};
 use crate::config::{Action, List, Source, Verdict};
-use crate::index::{self, Match, Search, Wait};
+use crate::index::{self, Kind, Match, Search, Suffixes, Wait};
 use crate::lists::Part;
 use crate::rules::{FetchContext, Matcher, Methods};
 
@@ -44,8 +44,7 @@ impl Policy {
         target: &Target,
         trials: Trials,
     ) -> Result<Ruling, Error> {
-        let matches = self.search(context, target)?;
-        let mut ruling = if matches.is_empty() { Ruling::Unlisted } else { self.strongest(context, &matches, trials)? };
+        let mut ruling = self.listed_ruling(context, target, trials)?;
         if let Some(inner) = target.host.address().and_then(address::embedded_ipv4) {
             let methods = context.fetch_for(target).methods;
             ruling = ruling.or_stronger(self.address_ruling(context, (inner, target.port).into(), methods, trials)?);
@@ -54,6 +53,34 @@ impl Policy {
             Ruling::Unlisted if context.profile.default == Verdict::Block => Ruling::Block(Denial::by_default()),
             ruling => ruling,
         })
+    }
+
+    /// What [`Self::strongest`] says of all that match. Patterns cost the most, so only those are sought that could
+    /// change it: none that opens unless something is there to lift, and none that blocks what is blocked already.
+    #[inline]
+    fn listed_ruling(&self, context: &mut RequestContext, target: &Target, trials: Trials) -> Result<Ruling, Error> {
+        let mut suffixes = Suffixes::default();
+        self.compiled.index.prepare(&target.host, &mut suffixes);
+        let mut search = Search { fetch: Some(context.fetch_for(target)), ..Search::new(context.wait) };
+        self.gather(context, (target, &suffixes), Kind::Literal, &mut search)?;
+        let needs_openings = !search.matches.is_empty() || self.compiled.index.has_pattern_grants();
+        if needs_openings {
+            self.gather(context, (target, &suffixes), Kind::OpeningPattern, &mut search)?;
+            if !self.has_force_block_lists
+                && let ruling @ Ruling::Block(_) = self.strongest(context, &search.matches, trials)?
+                && !self.waives_blocks(context)
+            {
+                return Ok(ruling);
+            }
+        }
+        self.gather(context, (target, &suffixes), Kind::BlockingPattern, &mut search)?;
+        if search.matches.is_empty() {
+            return Ok(Ruling::Unlisted);
+        }
+        if !needs_openings {
+            self.gather(context, (target, &suffixes), Kind::OpeningPattern, &mut search)?;
+        }
+        self.strongest(context, &search.matches, trials)
     }
 
     /// For an address that a name resolved to.
@@ -110,16 +137,35 @@ impl Policy {
         target: &'a Target,
         fetch: Option<&'a FetchContext<'a>>,
     ) -> Result<Vec<Match<'a>>, Error> {
-        let mut search = Search { wait: context.wait, fetch, matches: Vec::new(), counts: context.counts };
-        self.compiled.search(target, &mut search)?;
+        let (mut suffixes, mut search) = (Suffixes::default(), Search { fetch, ..Search::new(context.wait) });
+        self.compiled.index.prepare(&target.host, &mut suffixes);
+        for kind in Kind::ALL {
+            self.gather(context, (target, &suffixes), kind, &mut search)?;
+        }
+        Ok(search.matches)
+    }
+
+    /// Adds the matches of one kind, and leaves all in their order of precedence.
+    #[inline]
+    fn gather<'a>(
+        &'a self,
+        context: &mut RequestContext,
+        (target, suffixes): (&'a Target, &Suffixes),
+        kind: Kind,
+        search: &mut Search<'a>,
+    ) -> Result<(), Error> {
+        let found_before = search.matches.len();
+        search.counts = context.counts;
+        self.compiled.search(target, suffixes, kind, search)?;
         context.counts = search.counts;
         // Weighing matches against each other takes time that grows with the square of their number.
         if search.matches.len() > MAX_QUICK_MATCHES && context.wait == Wait::Forbidden {
             return Err(index::Error::WouldWait.into());
         }
-        // In order of precedence, so that the first that has a say decides.
-        search.matches.sort_by_key(|found| (self.list_of(found).action, found.part));
-        Ok(search.matches)
+        if search.matches.len() > found_before.max(1) {
+            search.matches.sort_by_key(|found| (self.list_of(found).action, found.part));
+        }
+        Ok(())
     }
 
     /// `force-block`, then `allow`, then `block`; among equals, the first list in the config.

@@ -45,7 +45,9 @@ impl HostSet<'_> {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.split_terminator('|')
+        let mut start = 0;
+        let ends = memchr::memchr_iter(b'|', self.0.as_bytes()).chain((!self.is_empty()).then_some(self.0.len()));
+        ends.map(move |end| &self.0[std::mem::replace(&mut start, end + 1)..end])
     }
 
     /// The length of the longest name that covers `host`.
@@ -63,7 +65,8 @@ impl HostSet<'_> {
 }
 
 fn ends_with_labels(name: &str, end: &str) -> bool {
-    name.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    let Some(start) = name.len().checked_sub(end.len()) else { return false };
+    (start == 0 || name.as_bytes()[start - 1] == b'.') && name.ends_with(end)
 }
 
 impl Default for Conditions<'_> {

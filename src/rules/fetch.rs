@@ -218,7 +218,10 @@ impl<'a> FetchContext<'a> {
     /// `header` gives a header's value by its name in lower case, or an empty text.
     #[inline]
     pub fn of_headers(method: Methods, header: impl Fn(&'static str) -> &'a str) -> Self {
-        let origin_of = |url| UrlParts::parse(url).ok().and_then(|parts| Some((parts.scheme?, parts.host)));
+        let origin_of = |url: &'a str| {
+            let parts = UrlParts::parse(Some(url).filter(|url| !url.is_empty())?).ok()?;
+            Some((parts.scheme?, parts.host))
+        };
         let initiator = origin_of(header("origin")).or_else(|| origin_of(header("referer")));
         let party = match header("sec-fetch-site") {
             "cross-site" => Some(Party::Third),

@@ -45,13 +45,23 @@ fn find_part<'t>(part: &[u8], text: &'t [u8]) -> Option<&'t [u8]> {
     let mut start = 0;
     loop {
         if !literal.is_empty() {
-            start += memchr::memmem::find(text.get(start + lead..)?, literal)?;
+            start += find_literal(literal, text.get(start + lead..)?)?;
         }
         if let Some(rest) = strip_part(part, text.get(start..)?) {
             return Some(rest);
         }
         start += 1;
     }
+}
+
+fn find_literal(literal: &[u8], text: &[u8]) -> Option<usize> {
+    // Below this, preparing a proper search costs more than it saves.
+    const LONG_TEXT_BYTES: usize = 512;
+    if text.len() >= LONG_TEXT_BYTES {
+        return memchr::memmem::find(text, literal);
+    }
+    let middle = literal.len() / 2;
+    memchr::memchr_iter(literal[middle], text.get(middle..)?).find(|&at| text[at..].starts_with(literal))
 }
 
 fn is_separator(byte: u8) -> bool {

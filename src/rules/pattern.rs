@@ -5,11 +5,15 @@ use regex_automata::util::syntax;
 use regex_syntax::hir::{Hir, HirKind};
 use serde::{Deserialize, Serialize};
 
-use super::{Reach, Skip};
+use super::{Reach, Skip, UrlText};
 use crate::canonical::{Host, Scheme};
 
 const MAX_REGEX_BYTES: usize = 8 << 10;
 const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
+/// Bounds on the search for a regex's literals.
+const JOINED_PARTS: usize = 3;
+const MAX_JOINS: usize = 32;
+const MAX_JOINED_LITERALS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -45,44 +49,6 @@ pub enum Subject {
     HostOrUrl,
 }
 
-/// A URL written out, for patterns to look at. One serves for URL after URL.
-#[derive(Default)]
-pub struct UrlText {
-    text: String,
-    host: std::ops::Range<usize>,
-}
-
-impl UrlText {
-    #[inline]
-    pub fn set(&mut self, scheme: Scheme, host: &str, port: Option<u16>, resource: &str) {
-        self.text.clear();
-        self.text.push_str(scheme.as_str());
-        self.text.push_str("://");
-        self.host = self.text.len()..self.text.len() + host.len();
-        self.text.push_str(host);
-        if let Some(port) = port {
-            self.text.push(':');
-            self.text.push_str(itoa::Buffer::new().format(port));
-        }
-        self.text.push_str(resource);
-    }
-
-    #[inline]
-    pub fn make_lowercase(&mut self) {
-        self.text.make_ascii_lowercase();
-    }
-
-    #[inline]
-    pub fn whole(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
-
-    #[inline]
-    pub fn without_scheme(&self) -> &[u8] {
-        &self.text.as_bytes()[self.host.start..]
-    }
-}
-
 impl Subject {
     #[inline]
     pub fn needs_path(self) -> bool {
@@ -92,7 +58,7 @@ impl Subject {
     /// Tries `test` on each stretch of `url` that this names.
     #[inline]
     pub fn any(self, url: &UrlText, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        let (text, host) = (url.text.as_bytes(), url.host.clone());
+        let (text, host) = (url.whole().bytes(), url.host.clone());
         let later_labels = memchr::memchr_iter(b'.', &text[host.clone()]).map(|dot| host.start + dot + 1);
         let mut labels = std::iter::once(host.start).chain(later_labels);
         match self {
@@ -123,7 +89,7 @@ impl Pattern {
     pub fn regex(subject: Subject, source: &str, written: &str) -> Result<Self, Skip> {
         let regex = compile_regex(source, false)?;
         let mut unrelated = UrlText::default();
-        unrelated.set(Scheme::Http, "q.qq", None, "/");
+        unrelated.set(Scheme::Http, "q.qq", None, "/", false);
         let pattern = Self { syntax: Syntax::Regex, ..Self::glob(subject, source, written) };
         if regex.is_match("") && subject.any(&unrelated, |text| regex.is_match(text)) {
             return Err(Skip::TooBroad);
@@ -192,6 +158,12 @@ fn shortest(literals: &[Vec<u8>]) -> usize {
     literals.iter().map(Vec::len).min().unwrap_or(0)
 }
 
+/// Every match starts with one of these. Empty if there are too many.
+fn prefixes(hir: &Hir) -> Vec<Vec<u8>> {
+    let found = regex_syntax::hir::literal::Extractor::new().limit_total(MAX_JOINED_LITERALS).extract(hir);
+    found.literals().unwrap_or_default().iter().map(|literal| literal.as_bytes().to_vec()).collect()
+}
+
 fn required_literals(hir: &Hir) -> Vec<Vec<u8>> {
     // Text that most URLs hold rules nothing out.
     let is_common = |literal: &Vec<u8>| {
@@ -205,7 +177,9 @@ fn required_literals(hir: &Hir) -> Vec<Vec<u8>> {
         HirKind::Repetition(repeat) if repeat.min > 0 => required_literals(&repeat.sub),
         HirKind::Concat(parts) => {
             let usefulness = |set: &Vec<Vec<u8>>| (shortest(set) >= 3, !set.iter().any(is_common), shortest(set));
-            parts.iter().map(required_literals).max_by_key(usefulness).unwrap_or_default()
+            // Short parts together may give longer texts than any gives alone, as in `\.(gif|png)#`.
+            let joined = parts.windows(JOINED_PARTS).take(MAX_JOINS).map(|run| prefixes(&Hir::concat(run.to_vec())));
+            joined.chain(parts.iter().map(required_literals)).max_by_key(usefulness).unwrap_or_default()
         }
         HirKind::Alternation(branches) => {
             let sets: Vec<_> = branches.iter().map(required_literals).collect();

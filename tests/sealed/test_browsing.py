@@ -72,6 +72,25 @@ class Browsing(Case):
         # This browser trusts only our CA, so it balks at the site's own certificate.
         self.assertIn("ERR_CERT_AUTHORITY_INVALID", browser.visit("https://other.site.test/echo"))
 
+    def test_a_tracker_is_blocked_on_another_sites_page_and_loads_on_its_own(self) -> None:
+        rules = "||tracker.test^$third-party\n@@||tracker.test/files/player.js$script,domain=video.site.test\n"
+        self.start(rules, INSPECTING)
+        scripts = "".join(f"<script src=//cdn.tracker.test/files/{name}.js></script>" for name in ("track", "player"))
+        link = "<a href=//www.tracker.test/files/page.html>Visit</a>"
+        (self.work / "www/page.html").write_text(f"<body><p id=ran>ran:</p>{link}{scripts}")
+        for name in ("track", "player"):
+            (self.work / f"www/{name}.js").write_text(f"ran.append(' {name}')")
+        browser = Browser(self, [self.folder / "state/ca.pem", self.work / "root.pem"])
+        # Or one page's scripts could be the next one's, from the cache.
+        for command, parameters in (("enable", {}), ("setCacheDisabled", {"cacheDisabled": True})):
+            browser.call("/goog/cdp/execute", {"cmd": f"Network.{command}", "params": parameters})
+        for scheme in ("https", "http"):
+            for host, ran in (("video.site.test", "ran: player"), ("news.site.test", "ran:")):
+                browser.visit(f"{scheme}://{host}/files/page.html")
+                self.assertEqual(browser.evaluate("ran.innerText"), ran, f"{scheme} {host}")
+            browser.click("Visit")
+            browser.await_text("ran: track player")
+
     def test_an_operators_own_rsa_authority_signs(self) -> None:
         key, certificate = self.folder / "own.key", self.folder / "own.pem"
         sealed.run(["openssl", "genrsa", "-traditional", "-out", key, "2048"])

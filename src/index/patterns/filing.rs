@@ -6,14 +6,16 @@ use std::path::Path;
 use tempfile::SpooledTempFile;
 
 use super::sieve::{GRAM_LENGTHS, Sieve};
-use super::{FLOATING, Filed, PAGES, Patterns, Record, Resident};
-use crate::index::key::{self, Reversed, Tag};
+use super::{Filed, Patterns, Record, Resident, class_of};
+use crate::index::key::{self, Area, Class, Reversed, Tag};
 use crate::rules::{Conditions, Pattern, Subject, Syntax, regex_literals};
 
 const MIN_GRAM_BYTES: usize = GRAM_LENGTHS[0];
-/// With no literal this long, a pattern is better filed under the pages that it is for.
-const TELLING_BYTES: usize = 6;
-const COUNTERS_PER_BYTE: usize = 4;
+/// Text that most URLs hold, and that rules nothing out.
+const COMMON: [&[u8]; 3] = [b"https://www.", b"http://www.", b".com/"];
+const HEAD_BYTES: usize = 4;
+const HEAD_COUNTERS: usize = 1 << 17;
+const COUNTERS_PER_BYTE: usize = 8;
 const MAX_COUNTERS: usize = 8 << 20;
 
 pub struct Filer {
@@ -22,6 +24,8 @@ pub struct Filer {
     hosted: usize,
     literal_bytes: usize,
     has_pages: bool,
+    has_names: bool,
+    has_grants: bool,
     residents: Vec<Resident>,
     unfiled: Vec<u32>,
 }
@@ -29,7 +33,9 @@ pub struct Filer {
 /// One record of the table that is still to get its gram.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Waiting<'a> {
-    scope: &'a [u8],
+    /// A reversed host, or nothing.
+    home: &'a [u8],
+    class: Class,
     /// Every match holds all of these.
     #[serde(borrow)]
     literals: Vec<&'a [u8]>,
@@ -44,6 +50,8 @@ impl Filer {
             hosted: 0,
             literal_bytes: 0,
             has_pages: false,
+            has_names: false,
+            has_grants: false,
             residents: Vec::new(),
             unfiled: Vec::new(),
         }
@@ -51,9 +59,9 @@ impl Filer {
 
     pub fn add(&mut self, pattern: &Pattern, tag: Tag, conditions: Option<&Conditions<'static>>) -> io::Result<()> {
         let record = Record::new(pattern, tag, conditions);
-        let mut scope = Reversed::new();
-        if let Some(home) = pattern.home() {
-            key::reverse(&home, &mut scope);
+        let mut home = Reversed::new();
+        if let Some(host) = pattern.home() {
+            key::reverse(&host, &mut home);
         }
         let text = searchable_text(pattern);
         let alternatives = if pattern.syntax == Syntax::Regex { regex_literals(&pattern.text) } else { Vec::new() };
@@ -65,13 +73,12 @@ impl Filer {
         if ways.iter().any(Vec::is_empty) {
             ways.clear();
         }
-        let is_telling = |way: &Vec<&[u8]>| way.iter().any(|literal| literal.len() >= TELLING_BYTES);
-        let is_vague = ways.is_empty() || !ways.iter().all(is_telling);
-        let pages = conditions.filter(|_| scope.is_empty() && is_vague).and_then(ways_by_page);
-        let scope = if pages.is_some() { PAGES } else { &scope };
-        self.has_pages |= pages.is_some();
+        let pages = conditions.filter(|_| home.is_empty()).and_then(ways_by_page);
+        let Class(role, area) = class_of(pattern, tag);
+        let class = Class(role, if pages.is_some() { Area::Page } else { area });
+        self.has_grants |= pattern.allows;
         ways = pages.unwrap_or(ways);
-        if ways.is_empty() && scope != FLOATING {
+        if ways.is_empty() && !home.is_empty() {
             ways.push(Vec::new());
         }
         let filed = if pattern.syntax == Syntax::Glob && ways.len() == 1 {
@@ -84,24 +91,38 @@ impl Filer {
             Filed::Resident(number)
         };
         let value = postcard::to_stdvec(&filed).map_err(io::Error::other)?;
-        ways.into_iter().try_for_each(|literals| self.put_aside(&Waiting { scope, literals, value: &value }))
+        ways.into_iter()
+            .try_for_each(|literals| self.put_aside(&Waiting { home: &home, class, literals, value: &value }))
     }
 
     fn put_aside(&mut self, waiting: &Waiting) -> io::Result<()> {
-        *(if waiting.scope == FLOATING { &mut self.floating } else { &mut self.hosted }) += 1;
+        *(if waiting.is_floating() { &mut self.floating } else { &mut self.hosted }) += 1;
+        self.has_pages |= waiting.class.1 == Area::Page;
+        self.has_names |= waiting.class.1 == Area::Host && waiting.home.is_empty();
         self.literal_bytes += waiting.literals.iter().map(|literal| literal.len()).sum::<usize>();
         let bytes = postcard::to_stdvec(waiting).map_err(io::Error::other)?;
         self.spool.write_all(&(bytes.len() as u32).to_ne_bytes())?;
         self.spool.write_all(&bytes)
     }
 
-    /// Hands each record to `file`: its scope, its gram and its value.
-    pub fn finish(mut self, mut file: impl FnMut(&[u8], &[u8], &[u8]) -> io::Result<()>) -> io::Result<Patterns> {
+    /// Hands each record to `file`: its home, its class, its gram and its value.
+    pub fn finish(
+        mut self,
+        file: &mut impl FnMut(&[u8], Class, &[u8], &[u8]) -> io::Result<()>,
+    ) -> io::Result<Patterns> {
         // How many patterns have each gram, or one with the same hash.
         let mut shares = vec![0u8; (self.literal_bytes * COUNTERS_PER_BYTE).next_power_of_two().min(MAX_COUNTERS)];
         let mask = shares.len() - 1;
         let counter = |seed, gram: &[u8]| key::gram_hash(seed, gram) as usize & mask;
+        // The same for four bytes under any host. What rules have often, URLs have often too.
+        let mut head_shares = vec![0u16; HEAD_COUNTERS];
+        let head_counter =
+            |gram: &[u8]| key::gram_hash(0, &gram[..gram.len().min(HEAD_BYTES)]) as usize % HEAD_COUNTERS;
         self.replay(|waiting, seed| {
+            for head in waiting.literals.iter().flat_map(|literal| literal.windows(HEAD_BYTES)) {
+                let share = &mut head_shares[head_counter(head)];
+                *share = share.saturating_add(1);
+            }
             for gram in waiting.grams() {
                 let share = &mut shares[counter(seed, gram)];
                 *share = share.saturating_add(1);
@@ -110,17 +131,17 @@ impl Filer {
         })?;
         let (mut floating, mut hosted) = (Sieve::new(self.floating), Sieve::new(self.hosted));
         self.replay(|waiting, seed| {
-            // The last of equals, since URLs begin more alike than they end.
-            let rarest = waiting.grams().rev().min_by_key(|gram| commonness(gram, shares[counter(seed, gram)]));
-            let gram = rarest.unwrap_or_default();
-            let sieve = if waiting.scope == FLOATING { &mut floating } else { &mut hosted };
+            let rank = |gram: &&[u8]| (commonness(gram, shares[counter(seed, gram)]), head_shares[head_counter(gram)]);
+            let gram = waiting.grams().min_by_key(rank).unwrap_or_default();
+            let sieve = if waiting.is_floating() { &mut floating } else { &mut hosted };
             sieve.add(seed, gram);
-            file(waiting.scope, gram, waiting.value)
+            file(waiting.home, waiting.class, gram, waiting.value)
         })?;
-        Ok(Patterns { floating, hosted, has_pages: self.has_pages, residents: self.residents, unfiled: self.unfiled })
+        let Self { has_pages, has_names, has_grants, residents, unfiled, .. } = self;
+        Ok(Patterns { floating, hosted, has_pages, has_names, has_grants, residents, unfiled })
     }
 
-    /// Visits all that was put aside, each with its scope's seed.
+    /// Visits all that was put aside, each with its seed.
     fn replay(&mut self, mut visit: impl FnMut(&Waiting, u64) -> io::Result<()>) -> io::Result<()> {
         self.spool.rewind()?;
         let (mut input, mut bytes) = (BufReader::with_capacity(64 << 10, self.spool.get_mut()), Vec::new());
@@ -130,15 +151,19 @@ impl Filer {
             bytes.resize(u32::from_ne_bytes(length) as usize, 0);
             input.read_exact(&mut bytes)?;
             let waiting: Waiting = postcard::from_bytes(&bytes).map_err(io::Error::other)?;
-            visit(&waiting, key::name_hash(waiting.scope))?;
+            visit(&waiting, waiting.class.seed(key::name_hash(waiting.home)))?;
         }
         Ok(())
     }
 }
 
 impl<'a> Waiting<'a> {
+    fn is_floating(&self) -> bool {
+        self.home.is_empty() && self.class.1 == Area::Url
+    }
+
     /// Each literal's stretches of the longest length that fits in it.
-    fn grams(&self) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    fn grams(&self) -> impl Iterator<Item = &'a [u8]> {
         self.literals.iter().flat_map(|&literal| {
             let length = GRAM_LENGTHS.into_iter().rfind(|&length| length <= literal.len());
             literal.windows(length.unwrap_or(MIN_GRAM_BYTES))
@@ -149,7 +174,11 @@ impl<'a> Waiting<'a> {
 /// What few patterns share is likely to be in few URLs, and more so if it is long.
 fn commonness(gram: &[u8], share: u8) -> usize {
     let weight = (GRAM_LENGTHS[GRAM_LENGTHS.len() - 1] / gram.len()).pow(2);
-    usize::from(share) * weight
+    if is_common(gram) { usize::MAX } else { usize::from(share) * weight }
+}
+
+fn is_common(text: &[u8]) -> bool {
+    COMMON.iter().any(|common| common.windows(text.len()).any(|part| part == text))
 }
 
 /// A wildcard's text in lower case, less the host that it is filed under, which every URL there has.
@@ -169,7 +198,7 @@ fn usable_literals<'t>(text: &'t [u8], wildcards: &[u8], record: &Record) -> Vec
     let has_port = record.names_default_port();
     let is_break =
         |byte: &u8| wildcards.contains(byte) || *byte == 0 || (has_port && (*byte == b':' || byte.is_ascii_digit()));
-    text.split(is_break).filter(|literal| literal.len() >= MIN_GRAM_BYTES).collect()
+    text.split(is_break).filter(|literal| literal.len() >= MIN_GRAM_BYTES && !is_common(literal)).collect()
 }
 
 fn ways_by_page<'c>(conditions: &'c Conditions) -> Option<Vec<Vec<&'c [u8]>>> {

@@ -5,6 +5,7 @@
 
 mod budget;
 mod filing;
+mod heads;
 mod record;
 mod search;
 mod sieve;
@@ -15,20 +16,25 @@ use std::sync::OnceLock;
 pub use filing::Filer;
 pub use record::Record;
 use regex_automata::meta::Regex;
-pub use search::PatternSearch;
+pub use search::{Home, PatternSearch};
 use serde::{Deserialize, Serialize};
 use sieve::Sieve;
 
-use crate::rules::compile_regex;
+use super::key::{Area, Class, Role, Tag};
+use crate::rules::{Pattern, compile_regex};
 
-/// What a segment keeps in memory of its patterns.
+/// What a segment keeps in memory of its patterns with one [`Role`].
 #[derive(Serialize, Deserialize)]
 pub struct Patterns {
-    /// For the patterns that are tied to no host, which every request must be shown to.
+    /// For the patterns that may match anywhere in any URL. It is apart so that it is small.
     floating: Sieve,
-    /// For those that are filed under a host or a page.
+    /// For all the others.
     hosted: Sieve,
+    /// Whether it has patterns with no host that look at any host, or that are for certain pages.
+    has_names: bool,
     has_pages: bool,
+    /// Whether some are an allow list's.
+    pub has_grants: bool,
     /// The table refers to these by number.
     residents: Vec<Resident>,
     /// The residents that nothing can be filed under, and that every request must try.
@@ -44,8 +50,17 @@ struct Resident {
     record: Record<'static>,
     /// Compiled on first use, since most regexes never get that far.
     #[serde(skip)]
-    regex: OnceLock<Option<Box<Regex>>>,
+    regex: OnceLock<Option<Box<Compiled>>>,
 }
+
+struct Compiled {
+    engine: Regex,
+    /// At the worst, as a [`budget::Budget`] counts it.
+    cost_per_byte: usize,
+}
+
+/// A regex's worst cost for a byte grows with its size, by one for so many bytes.
+const REGEX_BYTES_PER_COST: usize = 16;
 
 /// A pattern's value in the table.
 #[derive(Serialize, Deserialize)]
@@ -54,16 +69,22 @@ enum Filed<'a> {
     Resident(u32),
 }
 
-/// Where a pattern is filed when it has no host: under nothing, or under the pages that it is for.
-/// Neither can be a host's name.
-const FLOATING: &[u8] = b"";
-const PAGES: &[u8] = b"@";
+/// Its class, unless it is filed under the pages that it is for.
+pub fn class_of(pattern: &Pattern, tag: Tag) -> Class {
+    let role = if pattern.allows || tag.withdraws || tag.effect.is_exception() { Role::Opens } else { Role::Blocks };
+    Class(role, if pattern.needs_path() { Area::Url } else { Area::Host })
+}
 
 impl Patterns {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.hosted.is_empty() && !self.has_floating()
+    }
+
     /// Whether a request to any host may match.
     #[inline]
     pub fn has_floating(&self) -> bool {
-        !self.floating.is_empty() || self.has_pages || !self.unfiled.is_empty()
+        !self.floating.is_empty() || self.has_names || self.has_pages || !self.unfiled.is_empty()
     }
 
     /// Each with the host that it is tied to, or nothing.
@@ -81,9 +102,12 @@ impl Patterns {
 }
 
 impl Resident {
-    fn regex(&self) -> Option<&Regex> {
-        self.regex
-            .get_or_init(|| compile_regex(&self.record.text, self.record.match_case).ok().map(Box::new))
-            .as_deref()
+    #[inline]
+    fn regex(&self) -> Option<&Compiled> {
+        let compile = || {
+            let engine = compile_regex(&self.record.text, self.record.match_case).ok()?;
+            Some(Box::new(Compiled { cost_per_byte: engine.memory_usage() / REGEX_BYTES_PER_COST, engine }))
+        };
+        self.regex.get_or_init(compile).as_deref()
     }
 }

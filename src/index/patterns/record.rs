@@ -87,7 +87,9 @@ impl<'a> Record<'a> {
 
     /// Whether it spells out a port that a URL may leave unsaid.
     pub(super) fn names_default_port(&self) -> bool {
-        self.reach.is_some() && DEFAULT_PORTS.iter().any(|port| self.text.contains(port))
+        self.reach.is_some()
+            && self.text.as_bytes().contains(&b':')
+            && DEFAULT_PORTS.iter().any(|port| self.text.contains(port))
     }
 
     pub(super) fn into_owned(self) -> Record<'static> {

@@ -6,17 +6,15 @@ use std::ops::Range;
 use super::budget::Budget;
 use super::sieve::Sieve;
 use super::views::Views;
-use super::{FLOATING, Filed, PAGES, Record, Resident};
+use super::{Filed, Record, Resident};
 use crate::canonical::{Host, Target};
-use crate::index::key::{self, PATTERN_MARK};
+use crate::index::key::{self, Area, Class, PATTERN_MARK, Reversed, Role};
 use crate::index::{Error, Match, Search, Segment};
-use crate::rules::{Syntax, glob};
+use crate::rules::{Stretch, Syntax, glob};
 
 /// Worst costs for the [`Budget`]: of scanning a byte of a URL, and of reading one key.
 const SCAN_COST: usize = 100;
 const READ_COST: usize = 20_000;
-/// A regex's worst cost for a byte grows with its size, by one for so many bytes.
-const REGEX_BYTES_PER_COST: usize = 16;
 
 thread_local! {
     static BUFFERS: RefCell<Buffers> = RefCell::default();
@@ -39,16 +37,38 @@ struct Keys {
     places: Vec<(Range<usize>, usize)>,
 }
 
+/// Where some patterns are filed.
+#[derive(Clone, Copy)]
+pub struct Home {
+    /// Of the target's host or of one of its parents. Zero for patterns that have no host.
+    length: usize,
+    class: Class,
+    seed: u64,
+}
+
+impl Home {
+    #[inline]
+    pub fn new(length: usize, name_hash: u64, class: Class) -> Self {
+        Self { length, class, seed: class.seed(name_hash) }
+    }
+
+    #[inline]
+    fn anywhere(class: Class) -> Self {
+        Self::new(0, key::NO_NAME_HASH, class)
+    }
+}
+
 pub struct PatternSearch<'a, 's> {
     pub segment: &'a Segment,
+    pub role: Role,
     pub target: &'a Target<'a>,
     pub search: &'s mut Search<'a>,
 }
 
 impl PatternSearch<'_, '_> {
-    /// `homes` are the reversed hosts that the filter says may have patterns, each with its hash.
+    /// `homes` are those of the target's that the filter says may have patterns.
     #[inline(never)]
-    pub fn run(mut self, homes: &[(&[u8], u64)]) -> Result<(), Error> {
+    pub fn run(mut self, homes: &[Home]) -> Result<(), Error> {
         BUFFERS.with_borrow_mut(|Buffers { views, keys, residents }| {
             let mut budget = Budget::new(self.search.wait);
             views.set(self.target);
@@ -72,7 +92,7 @@ impl PatternSearch<'_, '_> {
             }
             residents.sort_unstable();
             residents.dedup();
-            let patterns = &self.segment.patterns;
+            let patterns = &self.segment.patterns[self.role as usize];
             for (number, home) in residents.iter().copied().chain(patterns.unfiled.iter().map(|&number| (number, 0))) {
                 let resident = patterns.residents.get(number as usize).ok_or(Error::Damaged("a pattern is missing"))?;
                 self.try_pattern(&resident.record, Some(resident), home, views, &mut budget)?;
@@ -81,35 +101,35 @@ impl PatternSearch<'_, '_> {
         })
     }
 
+    /// Leaves the keys that the filter does not rule out.
     #[inline]
-    fn gather(&self, homes: &[(&[u8], u64)], views: &Views, keys: &mut Keys, budget: &mut Budget) -> Result<(), Error> {
-        let (patterns, filter) = (&self.segment.patterns, &self.segment.filter);
+    fn gather(&self, homes: &[Home], views: &mut Views, keys: &mut Keys, budget: &mut Budget) -> Result<(), Error> {
+        let (patterns, filter) = (&self.segment.patterns[self.role as usize], &self.segment.filter);
         keys.bytes.clear();
         keys.places.clear();
-        // A pattern with no literal is filed under its host alone.
-        for (home, _) in homes.iter().filter(|(_, seed)| filter.may_contain(key::gram_hash(*seed, b""))) {
-            keys.add(home, b"");
-        }
-        let mut scan = |sieve: &Sieve, scope: &[u8], seed: u64, text: &[u8]| {
-            budget.spend(text.len() * SCAN_COST)?;
-            sieve.scan(seed, text, |start, length| {
-                let gram = &text[start..start + length];
-                if filter.may_contain(key::gram_hash(seed, gram)) {
-                    keys.add(scope, gram);
+        let mut scan = |sieve: &Sieve, home: Home, text: Stretch| {
+            budget.spend(text.bytes().len() * SCAN_COST)?;
+            sieve.scan(home.seed, text, |gram| {
+                if filter.may_contain(key::gram_hash(home.seed, gram)) {
+                    keys.add(&self.target.host, home, gram);
                 }
             });
             Ok::<_, Error>(())
         };
         for url in views.searched(self.target) {
-            scan(&patterns.floating, FLOATING, key::name_hash(FLOATING), url.whole())?;
-            for &(home, seed) in homes {
-                scan(&patterns.hosted, home, seed, url.without_scheme())?;
+            scan(&patterns.floating, Home::anywhere(Class(self.role, Area::Url)), url.whole())?;
+            for &home in homes.iter().filter(|home| home.class.1 == Area::Url) {
+                scan(&patterns.hosted, home, url.after_host())?;
             }
+        }
+        let names = patterns.has_names.then(|| Home::anywhere(Class(self.role, Area::Host)));
+        for home in homes.iter().copied().filter(|home| home.class.1 == Area::Host).chain(names) {
+            scan(&patterns.hosted, home, views.host())?;
         }
         if patterns.has_pages
             && let Some(page) = self.search.fetch.and_then(|fetch| fetch.page(self.target))
         {
-            scan(&patterns.hosted, PAGES, key::name_hash(PAGES), page.as_str().as_bytes())?;
+            scan(&patterns.hosted, Home::anywhere(Class(self.role, Area::Page)), views.other_host(self.target, page))?;
         }
         Ok(())
     }
@@ -141,18 +161,19 @@ impl PatternSearch<'_, '_> {
             }
             None => None,
         };
-        let cost_per_byte = regex.map_or(record.text.len(), |regex| regex.memory_usage() / REGEX_BYTES_PER_COST);
+        let cost_per_byte = regex.map_or(record.text.len(), |regex| regex.cost_per_byte);
         let mut spent = Ok(());
-        let is_match = views.matches(target, record, |text| {
+        let is_match = views.matches(target, record, &mut |text| {
             if spent.is_ok() {
                 spent = budget.spend(text.len() * cost_per_byte);
             }
             spent.is_ok()
-                && regex.map_or_else(|| glob::matches(record.text.as_bytes(), text), |regex| regex.is_match(text))
+                && regex
+                    .map_or_else(|| glob::matches(record.text.as_bytes(), text), |regex| regex.engine.is_match(text))
         });
         spent?;
         if is_match {
-            let home: Option<Host> = (home > 0).then(|| target.host.suffix(host.len() - home));
+            let home: Option<Host> = (home > 0).then(|| target.host.suffix(home));
             self.search.matches.push(Match { part: record.tag.part.into(), rule: record.to_rule(home) });
         }
         Ok(())
@@ -160,12 +181,17 @@ impl PatternSearch<'_, '_> {
 }
 
 impl Keys {
-    fn add(&mut self, scope: &[u8], gram: &[u8]) {
+    #[inline(never)]
+    fn add(&mut self, host: &Host, home: Home, gram: &[u8]) {
         let start = self.bytes.len();
-        self.bytes.extend_from_slice(scope);
-        self.bytes.push(PATTERN_MARK);
+        if home.length > 0 {
+            let mut reversed = Reversed::new();
+            key::reverse(&host.suffix(home.length), &mut reversed);
+            self.bytes.extend_from_slice(&reversed);
+        }
+        self.bytes.extend_from_slice(&[PATTERN_MARK, home.class.letter()]);
         self.bytes.extend_from_slice(gram);
-        self.places.push((start..self.bytes.len(), if scope == PAGES { 0 } else { scope.len() }));
+        self.places.push((start..self.bytes.len(), home.length));
     }
 
     /// A URL may hold a gram many times.

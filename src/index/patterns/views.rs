@@ -1,16 +1,20 @@
 //! The ways to write a target out for patterns, in buffers that serve one request after another.
 
 use super::Record;
-use crate::canonical::{ReadingBuffers, Target};
-use crate::rules::{UrlText, glob};
+use crate::canonical::{Host, ReadingBuffers, Target, is_its_own_pattern_text};
+use crate::rules::{Stretch, UrlText, glob};
 
 /// A pattern with no port covers every port, so each text of the path comes both without and with an unusual one.
 #[derive(Default)]
 pub struct Views {
+    /// Not used for a resource that has only one text, as nearly all have.
     resources: ReadingBuffers,
+    texts: usize,
+    /// How many of the texts are readings.
+    readings: usize,
+    ports: usize,
     /// In lower case.
     urls: [[UrlText; 2]; 3],
-    ports: usize,
     /// For the few patterns that need a URL written in another way.
     spare: UrlText,
 }
@@ -18,15 +22,21 @@ pub struct Views {
 impl Views {
     #[inline]
     pub fn set(&mut self, target: &Target) {
-        match &target.resource {
-            Some(resource) => self.resources.read_for_patterns(resource),
-            None => self.resources.set(&["/", glob::UNKNOWN_PATH]),
-        }
+        (self.texts, self.readings) = match &target.resource {
+            Some(resource) if is_its_own_pattern_text(resource) => (1, 1),
+            resource => {
+                match resource {
+                    Some(resource) => self.resources.read_for_patterns(resource),
+                    None => self.resources.set(&["/", glob::UNKNOWN_PATH]),
+                }
+                (self.resources.all().len(), self.resources.readings().len())
+            }
+        };
         self.ports = if target.port == target.scheme.default_port() { 1 } else { 2 };
-        for (resource, urls) in self.resources.all().iter().zip(&mut self.urls) {
-            for (url, port) in urls[..self.ports].iter_mut().zip([None, Some(target.port)]) {
-                url.set(target.scheme, target.host.as_str(), port, resource);
-                url.make_lowercase();
+        for text in 0..self.texts {
+            let resource = resource(target, &self.resources, self.texts, text);
+            for (url, port) in self.urls[text][..self.ports].iter_mut().zip([None, Some(target.port)]) {
+                url.set(target.scheme, target.host.as_str(), port, resource, false);
             }
         }
     }
@@ -34,35 +44,51 @@ impl Views {
     /// Those in which a matching pattern's gram must be. Whatever matches a tunnel matches its first reading.
     #[inline]
     pub fn searched(&self, target: &Target) -> impl Iterator<Item = &UrlText> {
-        let count = if target.resource.is_some() { self.resources.all().len() } else { 1 };
+        let count = if target.resource.is_some() { self.texts } else { 1 };
         self.urls[..count].iter().flat_map(|urls| &urls[..self.ports])
+    }
+
+    #[inline]
+    pub fn host(&self) -> Stretch<'_> {
+        self.urls[0][0].host()
+    }
+
+    #[inline]
+    pub fn other_host(&mut self, target: &Target, host: &Host) -> Stretch<'_> {
+        self.spare.set(target.scheme, host.as_str(), None, "", true);
+        self.spare.host()
     }
 
     /// `test` tries the pattern's text on one stretch of a URL.
     #[inline]
-    pub fn matches(&mut self, target: &Target, record: &Record, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        let Self { resources, urls, ports, spare } = self;
+    pub fn matches(&mut self, target: &Target, record: &Record, test: &mut dyn FnMut(&[u8]) -> bool) -> bool {
+        let Self { resources, texts, readings, ports, urls, spare } = self;
         if !record.subject.needs_path() {
             return record.subject.any(&urls[0][0], test);
         }
         let wanted_ports = if record.names_default_port() { 2 } else { *ports };
         let matches_text = |text: usize| {
-            [None, Some(target.port)].into_iter().enumerate().take(wanted_ports).any(|(variant, port)| {
+            (0..wanted_ports).any(|variant| {
                 if variant < *ports && !record.match_case {
-                    return record.subject.any(&urls[text][variant], &mut test);
+                    return record.subject.any(&urls[text][variant], &mut *test);
                 }
-                spare.set(target.scheme, target.host.as_str(), port, &resources.all()[text]);
-                if !record.match_case {
-                    spare.make_lowercase();
-                }
-                record.subject.any(spare, &mut test)
+                let (port, resource) =
+                    ((variant > 0).then_some(target.port), resource(target, resources, *texts, text));
+                spare.set(target.scheme, target.host.as_str(), port, resource, record.match_case);
+                record.subject.any(spare, &mut *test)
             })
         };
         // What lets a request through, or closes a whole tunnel, must hold however the path is read.
         if record.allows || record.tag.effect.is_exception() || target.resource.is_none() {
-            (0..resources.readings().len()).all(matches_text)
+            (0..*readings).all(matches_text)
         } else {
-            (0..resources.all().len()).any(matches_text)
+            (0..*texts).any(matches_text)
         }
     }
+}
+
+/// One of a target's `count` texts. A lone one is the resource as it was sent.
+#[inline]
+fn resource<'t>(target: &'t Target, resources: &'t ReadingBuffers, count: usize, text: usize) -> &'t str {
+    target.resource.as_deref().filter(|_| count == 1).unwrap_or_else(|| &resources.all()[text])
 }

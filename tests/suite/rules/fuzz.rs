@@ -4,11 +4,16 @@ use std::os::unix::fs::FileExt;
 
 use bloomgate::internals::canonical::{Host, Target, canonical_resource};
 use bloomgate::internals::filter::Kind;
-use bloomgate::internals::index::{Builder, Index, Search, Segment, Wait};
-use bloomgate::internals::rules::{Format, Options, Parser};
+use bloomgate::internals::index::{self, Builder, Index, Search, Segment, Suffixes, Wait};
+use bloomgate::internals::rules::{Format, JsonItem as Item, Options, Parser};
 use fastrand::Rng;
 
-const SEEDS: &str = concat!(include_str!("../../cases/matching.toml"), include_str!("../../cases/formats.toml"));
+const SEEDS: &str = concat!(
+    include_str!("../../cases/matching.toml"),
+    include_str!("../../cases/formats.toml"),
+    include_str!("../../cases/feeds.toml"),
+    include_str!("../../cases/conditions.toml")
+);
 const TOKENS: &str = "| || @@ ^ * $ , ; \" \\ / // . .. % %2 %25 %2e %2f ? & # ## : :: [ ] { } ( ) = - é ﬀ 。 \u{feff} xn-- 0x 999999 :// \t \n";
 
 fn rounds(usual: usize) -> impl Iterator<Item = Rng> {
@@ -21,7 +26,11 @@ fn rounds(usual: usize) -> impl Iterator<Item = Rng> {
 fn samples() -> (Vec<String>, Vec<String>) {
     let cases = SEEDS.parse::<toml::Table>().unwrap()["case"].as_array().unwrap().clone();
     let text = |value: &toml::Value| value.as_str().unwrap().to_owned();
-    let urls = cases.iter().flat_map(|case| [&case["block"], &case["allow"]]).flat_map(|urls| urls.as_array().unwrap());
+    let urls = cases
+        .iter()
+        .flat_map(|case| [case.get("block"), case.get("allow")])
+        .flatten()
+        .flat_map(|urls| urls.as_array().unwrap());
     (cases.iter().map(|case| text(&case["list"])).collect(), urls.map(text).collect())
 }
 
@@ -43,7 +52,18 @@ fn mutated(samples: &[String], random: &mut Rng) -> String {
 
 fn segment_file(text: &str, options: Options) -> Option<std::fs::File> {
     let (mut parser, mut builder) = (Parser::new(text, true, options).ok()?, Builder::new(&std::env::temp_dir()));
-    for line in text.lines() {
+    let mut lines = Vec::new();
+    match parser.json() {
+        Some(json) => {
+            let keep = &mut |item: Item| {
+                lines.push(item.text);
+                true
+            };
+            json.read(text.as_bytes(), keep).ok()?;
+        }
+        None => lines.extend(text.lines().map(String::from)),
+    }
+    for line in &lines {
         parser.line(line, &mut |outcome| outcome.into_iter().for_each(|rule| builder.add(0, rule).unwrap())).ok()?;
     }
     let file = tempfile::tempfile().unwrap();
@@ -53,7 +73,11 @@ fn segment_file(text: &str, options: Options) -> Option<std::fs::File> {
 
 fn matching_rules(index: &Index, url: &str) -> Option<Vec<String>> {
     let (target, mut search) = (Target::parse(url).ok()?, Search::new(Wait::Allowed));
-    index.search(&target, &mut search).ok()?;
+    let mut suffixes = Suffixes::default();
+    index.prepare(&target.host, &mut suffixes);
+    for kind in index::Kind::ALL {
+        index.search(&target, &suffixes, kind, &mut search).ok()?;
+    }
     Some(search.matches.iter().map(|found| found.rule.to_string()).collect())
 }
 
@@ -92,6 +116,8 @@ fn any_text_in_any_format_builds_an_index_that_can_be_searched_or_is_refused() {
         Expressions,
         Privoxy,
         Regex,
+        Clash,
+        V2ray,
     ];
     let ((lists, urls), mut found) = (samples(), 0);
     for mut random in rounds(1500) {

@@ -4,6 +4,8 @@ mod extract;
 mod survey;
 mod walk;
 
+pub use extract::Item;
+
 use super::stance::Stance;
 
 /// Which values of a feed are its rules.
