@@ -39,7 +39,7 @@ def measure(work: Path, shape: str, count: int, blocked: str) -> None:
         time.sleep(3)
         serving = sealed.memory_mb(process.pid)
         added = {"host": "added.test", "word": "wadded"}
-        (work / "bloomgate.txt").write_text(text + shape.format(**added) + "\n")
+        (work / "bloomgate.txt").write_text(shape.format(**added) + text[text.index("\n") :])
         process.send_signal(signal.SIGHUP)
         sealed.wait_until(lambda: is_denied(added), 120)
         peak = sealed.memory_mb(process.pid, "VmHWM")

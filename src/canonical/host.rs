@@ -91,8 +91,9 @@ impl<'a> Host<'a> {
     }
 
     /// A name of one label, such as `intranet` or `zip`.
+    #[inline]
     pub fn is_bare_word(&self) -> bool {
-        self.address.is_none() && !self.text.contains('.')
+        self.address.is_none() && !self.text.bytes().rev().any(|byte| byte == b'.')
     }
 
     /// Whether this is `parent` or one of its subdomains.

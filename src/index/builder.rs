@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::SpooledTempFile;
 
-use super::key::{self, Claim, Class, DEPTHS, PATTERN_MARK, PathHash, READING_MARK, Reversed, Tag, Value};
+use super::key::{self, Claim, Class, DEPTHS, PATTERN_MARK, PathHash, READING_MARK, Tag, Value};
 use super::patterns::{Filer, class_of};
 use super::ranges::RangeRule;
 use super::segment::{Summary, write_tail};
@@ -99,11 +99,9 @@ impl Builder {
 
     #[inline]
     fn push(&mut self, host: &Host, claim: Claim, after_host: &[u8], value: &Value) -> io::Result<()> {
-        self.claims[key::depth(host)] |= claim as u16;
-        let mut reversed = Reversed::new();
-        key::reverse(host, &mut reversed);
         self.record.clear();
-        self.record.extend_from_slice(&reversed);
+        let depth = key::push_reversed(host, &mut self.record);
+        self.claims[depth] |= claim as u16;
         self.record.extend_from_slice(after_host);
         self.record.push(0);
         value.encode(&mut self.record)?;

@@ -22,21 +22,40 @@ pub fn split(key: &[u8]) -> (&[u8], &[u8]) {
     key.split_at(memchr::memchr3(b'/', READING_MARK, PATTERN_MARK, key).unwrap_or(key.len()))
 }
 
-/// A host with its labels reversed, so that each parent domain is a prefix.
 pub type Reversed = ArrayVec<u8, { Host::MAX_LEN }>;
 
+/// Appends a host with its labels reversed, so that each parent domain is a prefix. Returns its [`depth`].
 #[inline]
-pub fn reverse(host: &Host, out: &mut Reversed) {
-    let mut name = host.as_str().as_bytes();
-    while let Some(dot) = name.iter().rposition(|&byte| byte == b'.').filter(|_| host.address().is_none()) {
-        let _ = out.try_extend_from_slice(&name[dot + 1..]);
-        let _ = out.try_push(b'.');
-        name = &name[..dot];
-    }
-    let _ = out.try_extend_from_slice(name);
+pub fn push_reversed(host: &Host, out: &mut Vec<u8>) -> usize {
+    let (name, start) = (host.as_str().as_bytes(), out.len());
+    out.extend_from_slice(name);
+    reverse_labels(host, &mut out[start..])
 }
 
-/// Undoes [`reverse`].
+#[inline]
+pub fn reversed(host: &Host) -> Reversed {
+    let mut reversed = Reversed::try_from(host.as_str().as_bytes()).unwrap_or_default();
+    reverse_labels(host, &mut reversed);
+    reversed
+}
+
+/// `out` is as long as the name. Labels are short, so copying by the byte beats a call for each.
+#[inline]
+fn reverse_labels(host: &Host, out: &mut [u8]) -> usize {
+    if host.address().is_some() {
+        return 0;
+    }
+    let (mut places, mut labels) = (out.iter_mut(), 0);
+    for label in host.as_str().as_bytes().rsplit(|&byte| byte == b'.') {
+        for (&byte, place) in label.iter().chain(b".").zip(&mut places) {
+            *place = byte;
+        }
+        labels += 1;
+    }
+    labels.min(DEPTHS - 1)
+}
+
+/// Undoes [`reversed`].
 pub fn unreverse(reversed: &str) -> Option<Host<'static>> {
     let is_address = reversed.starts_with('[') || reversed.parse::<Ipv4Addr>().is_ok();
     let name = if is_address { reversed.into() } else { reversed.rsplit('.').collect::<Vec<_>>().join(".") };

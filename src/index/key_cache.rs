@@ -11,7 +11,11 @@ const SMALL_SLOT_BYTES: usize = 61;
 const MAX_SMALL_SLOTS: usize = 32 << 10;
 /// For patterns and conditions.
 const LARGE_SLOT_BYTES: usize = 253;
-const SMALL_SLOTS_PER_LARGE: usize = 16;
+const SMALL_SLOTS_PER_LARGE: usize = 8;
+const MAX_LARGE_SLOTS: usize = 1 << 10;
+/// A small table gets several slots for a block, up to what a day's browsing needs. A large one gets more.
+const SLOTS_PER_BLOCK: usize = 8;
+const USUAL_SLOTS: usize = 8 << 10;
 
 pub struct KeyCache {
     small: Sets<SMALL_SLOT_BYTES>,
@@ -48,9 +52,10 @@ impl Values {
 }
 
 impl KeyCache {
-    pub fn new(slots: usize) -> Self {
-        let slots = slots.min(MAX_SMALL_SLOTS);
-        Self { small: Sets::new(slots), large: Sets::new(slots / SMALL_SLOTS_PER_LARGE) }
+    /// For a table of so many blocks.
+    pub fn for_blocks(blocks: usize) -> Self {
+        let slots = (blocks * SLOTS_PER_BLOCK).min(USUAL_SLOTS).max(blocks).min(MAX_SMALL_SLOTS);
+        Self { small: Sets::new(slots), large: Sets::new((slots / SMALL_SLOTS_PER_LARGE).min(MAX_LARGE_SLOTS)) }
     }
 
     /// Fills `values`, if the key is remembered.

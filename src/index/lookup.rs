@@ -292,9 +292,7 @@ impl<'a> Lookup<'a, '_> {
 
     #[inline]
     fn reversed(&self, suffix: &Suffix) -> Reversed {
-        let mut reversed = Reversed::new();
-        key::reverse(&self.host(suffix), &mut reversed);
-        reversed
+        key::reversed(&self.host(suffix))
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::key::{self, PATTERN_MARK, READING_MARK, Reversed, Value};
+use super::key::{self, PATTERN_MARK, READING_MARK, Value};
 use super::patterns::Patterns;
 use super::{Error, Segment};
 use crate::canonical::Host;
@@ -28,10 +28,7 @@ impl Segment {
         parent: Option<&Host>,
         mut visit: impl FnMut(u16, Rule) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let mut prefix = Reversed::new();
-        if let Some(parent) = parent {
-            key::reverse(parent, &mut prefix);
-        }
+        let prefix = parent.map(key::reversed).unwrap_or_default();
         let scanned = self.table.scan(&prefix, |key, value| {
             let (name, rest) = key::split(key);
             let host = str::from_utf8(name).ok().and_then(key::unreverse);

@@ -146,7 +146,7 @@ impl Table {
     pub fn get(&self, key: &[u8], wait: Wait, visit: Visit) -> Result<(), Error> {
         let cache = match wait {
             Wait::Forbidden => {
-                Some(self.cache.get_or_init(|| KeyCache::new(self.fence_pointers.len() * BLOCKS_PER_SIGNPOST * 8)))
+                Some(self.cache.get_or_init(|| KeyCache::for_blocks(self.fence_pointers.len() * BLOCKS_PER_SIGNPOST)))
             }
             Wait::Allowed => self.cache.get(),
         };

@@ -7,7 +7,7 @@ use tempfile::SpooledTempFile;
 
 use super::sieve::{GRAM_LENGTHS, Sieve};
 use super::{Filed, Patterns, Record, Resident, class_of};
-use crate::index::key::{self, Area, Class, Reversed, Tag};
+use crate::index::key::{self, Area, Class, Tag};
 use crate::rules::{Conditions, Pattern, Subject, Syntax, regex_literals};
 
 const MIN_GRAM_BYTES: usize = GRAM_LENGTHS[0];
@@ -59,10 +59,7 @@ impl Filer {
 
     pub fn add(&mut self, pattern: &Pattern, tag: Tag, conditions: Option<&Conditions<'static>>) -> io::Result<()> {
         let record = Record::new(pattern, tag, conditions);
-        let mut home = Reversed::new();
-        if let Some(host) = pattern.home() {
-            key::reverse(&host, &mut home);
-        }
+        let home = pattern.home().as_ref().map(key::reversed).unwrap_or_default();
         let text = searchable_text(pattern);
         let alternatives = if pattern.syntax == Syntax::Regex { regex_literals(&pattern.text) } else { Vec::new() };
         // Every match holds all the literals of one of these ways.

@@ -185,9 +185,7 @@ impl Keys {
     fn add(&mut self, host: &Host, home: Home, gram: &[u8]) {
         let start = self.bytes.len();
         if home.length > 0 {
-            let mut reversed = Reversed::new();
-            key::reverse(&host.suffix(home.length), &mut reversed);
-            self.bytes.extend_from_slice(&reversed);
+            key::push_reversed(&host.suffix(home.length), &mut self.bytes);
         }
         self.bytes.extend_from_slice(&[PATTERN_MARK, home.class.letter()]);
         self.bytes.extend_from_slice(gram);
