@@ -63,12 +63,18 @@ impl Builder {
                 Ok(())
             }
             Matcher::Pattern(pattern) => {
-                if let Some((host, reach)) = pattern.anchor.as_ref().filter(|_| rule.needs_request()) {
-                    self.mark_for_reading(host, *reach, None, part)?;
-                }
                 let class = class_of(pattern, tag);
                 if let Some(home) = pattern.home() {
                     self.claims[key::depth(&home)] |= class.claim() as u16;
+                    // A wildcard such as `ad*.com` must not have every site under a public suffix decrypted.
+                    let is_one_site = || !home.is_bare_word() && home.registry().is_none();
+                    match pattern.anchor {
+                        Some((_, reach)) if rule.needs_request() => self.mark_for_reading(&home, reach, None, part)?,
+                        None if rule.needs_request() && is_one_site() => {
+                            self.mark_for_reading(&home, Reach::Below, None, part)?
+                        }
+                        _ => {}
+                    }
                 }
                 self.patterns[class.0 as usize].add(pattern, tag, conditions)
             }

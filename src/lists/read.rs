@@ -13,7 +13,7 @@ use super::lines::{Lines, unpacked};
 use super::own::{OwnParser, Scope};
 use super::report::{Report, excerpt};
 use crate::config::{List, STARTER_LIST, Source};
-use crate::rules::{Format, Options, Parser, Rule, Skip, Unreadable, included_path};
+use crate::rules::{Format, Options, Parser, Rule, Skip, Stance, Unreadable, included_path};
 
 /// A rule, and where it came from.
 pub(super) struct Found<'a> {
@@ -167,6 +167,7 @@ impl Reader<'_> {
         let (report, file) = (&mut self.reports[part], role.name.as_str());
         report.column = report.column.take().or(parser.column_name());
         let (json, rules_before, mut first_doubted) = (parser.json(), report.rules, None);
+        let taken_before = report.rules - report.exceptions;
         let mut take = |line: u64, text: &str, objection: Option<Skip>| {
             if let Some(reason) = objection {
                 report.skip(reason, file, line, text);
@@ -199,6 +200,13 @@ impl Reader<'_> {
                 walked?;
             }
         }
+        // As for `whitelist.txt` beside `blacklist.txt`.
+        let stance = Stance::of_list(self.list.options.allows);
+        let says_otherwise = Stance::in_label(file.rsplit('/').next().unwrap_or(file)).eq([stance.opposite()]);
+        ensure!(
+            !says_otherwise || format != Format::Auto || report.rules - report.exceptions == taken_before,
+            "its name says the opposite of the list's `action`; make it a list of its own, or set `format` to take it"
+        );
         let is_emptied = report.rules == rules_before && is_emptied(self.list, report);
         match (parser.finish(), first_doubted) {
             (Err(Unreadable::Unfit(_)), _) if is_emptied => Ok(()),

@@ -163,12 +163,14 @@ impl Policy {
             return Err(index::Error::WouldWait.into());
         }
         if search.matches.len() > found_before.max(1) {
-            search.matches.sort_by_key(|found| (self.list_of(found).action, found.part));
+            let is_pattern = |found: &Match| matches!(found.rule.matcher, Matcher::Pattern(_));
+            search.matches.sort_by_key(|found| (self.list_of(found).action, is_pattern(found), found.part));
         }
         Ok(())
     }
 
-    /// `force-block`, then `allow`, then `block`; among equals, the first list in the config.
+    /// `force-block`, then `allow`, then `block`. Among equals, a literal rule goes before a pattern, and then the
+    /// first list in the config.
     fn strongest(&self, context: &mut RequestContext, matches: &[Match], trials: Trials) -> Result<Ruling, Error> {
         let strongest = matches.iter().find(|found| self.has_say(context, found, matches, trials));
         let Some(strongest) = strongest else { return Ok(Ruling::Unlisted) };

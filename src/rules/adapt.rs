@@ -5,8 +5,11 @@ use super::{Effect, Matcher, Methods, Options, Pattern, Reach, Rule, Site, Skip,
 use crate::canonical::{Host, canonical_resource};
 
 pub(super) fn adapt<'a>(mut rule: Rule<'a>, options: &Options) -> Result<Rule<'a>, Skip> {
-    let &Options { allows, subdomains, .. } = options;
-    if allows {
+    // In an ordered format, an exception takes back some of what the allow list gives. It is read as widely as a block.
+    let is_ordered = matches!(rule.effect, Effect::Section(_));
+    let allows = options.allows && !(is_ordered && rule.effect.is_exception());
+    let subdomains = options.subdomains.filter(|&widens| widens || allows == options.allows);
+    if allows && !is_ordered {
         if rule.conditions.as_ref().is_some_and(|conditions| conditions.needs_headers()) {
             return Err(Skip::AllowCondition);
         }

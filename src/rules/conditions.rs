@@ -15,7 +15,7 @@ const MAX_SHOWN_HOSTS_BYTES: usize = 80;
 pub struct Conditions<'a> {
     pub methods: Methods,
     pub types: ResourceTypes,
-    /// A pattern that names no type is about what pages load, so it leaves a page that is being opened alone.
+    /// A pattern that names no type is about what pages load, so it leaves alone what may be a page being opened.
     pub spares_documents: bool,
     pub party: Option<Party>,
     /// `$domain=`: the pages that the rule is for, if not for all.
@@ -52,8 +52,9 @@ impl HostSet<'_> {
 
     /// The length of the longest name that covers `host`.
     fn best_match(&self, host: &Host) -> Option<usize> {
+        let own_stem = std::cell::LazyCell::new(|| host.without_public_suffix());
         let covers = |name: &&str| match name.strip_suffix(".*") {
-            Some(stem) => ends_with_labels(host.without_public_suffix(), stem),
+            Some(stem) => ends_with_labels(*own_stem, stem),
             None => ends_with_labels(host.as_str(), name),
         };
         self.names().filter(covers).map(str::len).max()
@@ -88,7 +89,7 @@ impl Conditions<'_> {
     pub fn are_met(&self, target: &Target, fetch: &FetchContext) -> bool {
         self.types.contains(fetch.types)
             && self.methods.contains(fetch.methods)
-            && !(self.spares_documents && fetch.types == ResourceTypes::DOCUMENT)
+            && !(self.spares_documents && fetch.types.contains(ResourceTypes::DOCUMENT))
             && (self.party.is_none() || self.party == fetch.party(target))
             && (!self.names_pages() || fetch.page(target).is_some_and(|page| self.includes_page(page)))
             && !self.spares(&target.host)
@@ -97,6 +98,12 @@ impl Conditions<'_> {
     #[inline]
     pub fn spares(&self, host: &Host) -> bool {
         !self.spared_hosts.is_empty() && self.spared_hosts.best_match(host).is_some()
+    }
+
+    /// The bytes of all its hosts.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.pages.0.len() + self.spared_pages.0.len() + self.spared_hosts.0.len()
     }
 
     /// Whether it depends on what a client writes in its headers.

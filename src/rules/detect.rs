@@ -3,9 +3,10 @@
 use super::formats::clash::{self, Clash};
 use super::formats::csv::Csv;
 use super::formats::json::{self, Json};
+use super::formats::privoxy::{self, Privoxy};
 use super::formats::rpz::{self, Rpz};
 use super::formats::stance::Stance;
-use super::formats::{adblock, dnsmasq, hosts, match_pattern, plain, privoxy, unbound, v2ray};
+use super::formats::{adblock, dnsmasq, hosts, match_pattern, plain, unbound, v2ray};
 use super::parser::{Dialect, tidy};
 use super::{Format, Options, Skip, Unreadable, likeness};
 use crate::canonical::Host;
@@ -38,7 +39,7 @@ pub(super) fn dialect(sample: &str, is_whole: bool, options: &Options) -> Result
         }
         Format::Mixed => Dialect::ByLine { is_adblock: false, has_adblock: false },
         Format::Rpz => Dialect::Rpz(Rpz::new(options.allows)),
-        Format::Privoxy => Dialect::Privoxy(Default::default()),
+        Format::Privoxy => Dialect::Privoxy(Privoxy::new(options.allows)),
         Format::Clash => Dialect::Clash(Clash::new(options.allows)),
         format => Dialect::Simple(format),
     };
@@ -82,7 +83,7 @@ fn recognise(sample: &Sample, allows: bool) -> Result<Dialect, Unreadable> {
     if entries.iter().take(5).any(|line| line.starts_with("{{") && !line.contains(' '))
         || entries.iter().any(|line| privoxy::is_section(line))
     {
-        return Ok(Dialect::Privoxy(Default::default()));
+        return Ok(Dialect::Privoxy(Privoxy::new(allows)));
     }
     if entries.first().is_some_and(|line| line.starts_with('$') && rpz::is_entry(line))
         || count(rpz::is_entry) * 3 > entries.len()

@@ -5,10 +5,16 @@ use crate::canonical::{Host, Scheme, Target, canonical_resource, covers};
 
 impl<'a> Rule<'a> {
     /// Whether `other` covers all that this rule does. `None` if only trying `other`'s pattern can tell.
-    /// Of conditions only the method counts, since no allow rule can have another.
+    ///
+    /// No allow rule can have a condition on the headers, so such a condition only breaks a tie.
     pub fn is_within(&self, other: &Rule) -> Option<bool> {
+        let needs_headers = |rule: &Rule| rule.conditions.as_ref().is_some_and(|found| found.needs_headers());
+        let loses_tie = needs_headers(other) && !needs_headers(self) && other.is_url_within(self) == Some(true);
+        if loses_tie || !other.methods().contains(self.methods()) { Some(false) } else { self.is_url_within(other) }
+    }
+
+    fn is_url_within(&self, other: &Rule) -> Option<bool> {
         match (&self.matcher, &other.matcher) {
-            _ if !other.methods().contains(self.methods()) => Some(false),
             (Matcher::Pattern(own), Matcher::Pattern(other)) if own.written == other.written => Some(true),
             (_, Matcher::Pattern(_)) => None,
             (Matcher::Range(own), Matcher::Range(other)) => Some(other.contains(own)),

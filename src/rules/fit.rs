@@ -1,7 +1,8 @@
 //! The burden of proof. Much text can be read as rules, so a file whose format nobody has set loads only if most
 //! of it is what a list would hold.
 
-use super::formats::stance::{Stance, simplified};
+use super::formats::columns;
+use super::formats::stance::Stance;
 use super::{Effect, Format, Matcher, Reach, Rule, Skip, Unreadable};
 use crate::canonical::Host;
 
@@ -12,11 +13,13 @@ const MISFIT_WEIGHT: u64 = 3;
 /// With nothing but weak rules, there must be this many for each doubt.
 const WEAK_PER_DOUBT: u64 = 10;
 const MAX_HEADING_WORDS: usize = 6;
+const MAX_TITLE_LINES: u8 = 4;
 /// Reserved, or in common use on private networks.
 const PRIVATE_TOP_LEVEL: &str =
     "test example invalid localhost local localdomain internal intranet private lan home corp onion i2p svc consul";
 /// Top-level domains that are better known as the ends of files' names.
 const FILE_ENDINGS: &str = "py rs md sh so pm pl cc in am ac mk mo ps java zip";
+const FILE_STEMS: &str = "readme changelog license setup main index lib mod run build install configure makefile";
 
 /// What one line says about its file, the least in its favour first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,17 +34,34 @@ pub(super) enum Evidence {
     Convincing,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Fit {
+    stance: Stance,
     /// By [`Evidence`].
     lines: [u64; 5],
-    has_contrary_heading: bool,
-    /// It has rules or a heading that are not under that one.
-    has_other_part: bool,
+    title_lines: u8,
+    /// What the last heading that said anything said, and whether it was a comment.
+    heading: Option<(Stance, bool)>,
+    /// Whether there are rules under a heading that agrees with the list, under none, and under one that does not.
+    has_agreed_part: bool,
+    has_unheaded_part: bool,
+    has_contrary_part: bool,
+    /// A published list's comments say all sorts of things, so this counts only beside an agreed part.
+    has_contrary_comment: bool,
+}
+
+/// What has come of one line.
+#[derive(Default)]
+pub(super) struct Line<'l> {
+    pub text: &'l str,
+    /// The best among its rules.
+    pub evidence: Option<Evidence>,
+    pub has_rule: bool,
+    pub has_exception: bool,
 }
 
 impl Evidence {
-    pub fn of_skip(reason: Skip, line: &str) -> Self {
+    fn of_skip(reason: Skip, line: &str) -> Self {
         match reason {
             Skip::Malformed if is_heading(line) => Self::Doubtful,
             Skip::Malformed | Skip::Port | Skip::UndeclaredRegex => Self::Misfit,
@@ -59,7 +79,11 @@ impl Evidence {
         } else if rest.is_empty() && reach == Reach::Exact {
             Self::Doubtful
         } else if is_among(FILE_ENDINGS) {
-            if name.contains('_') { Self::Doubtful } else { Self::Weak }
+            let is_file = name.contains('_') || FILE_STEMS.split(' ').any(|stem| stem == rest);
+            if is_file { Self::Doubtful } else { Self::Weak }
+        } else if rest.is_empty() && host.has_public_suffix() {
+            // Files' endings are written so too.
+            Self::Weak
         } else if host.has_public_suffix() || is_among(PRIVATE_TOP_LEVEL) {
             Self::Convincing
         } else {
@@ -69,8 +93,37 @@ impl Evidence {
 }
 
 impl Fit {
+    pub fn new(stance: Stance) -> Self {
+        Self {
+            stance,
+            lines: [0; 5],
+            title_lines: 0,
+            heading: None,
+            has_agreed_part: false,
+            has_unheaded_part: false,
+            has_contrary_part: false,
+            has_contrary_comment: false,
+        }
+    }
+
     #[inline]
-    pub fn weigh(&self, rule: &Rule) -> Evidence {
+    pub fn weigh_outcome(&self, line: &mut Line, outcome: &Result<Rule, Skip>) {
+        let evidence = match outcome {
+            Ok(rule) if rule.may_lift() => {
+                line.has_exception = true;
+                self.weigh(rule)
+            }
+            Ok(rule) => {
+                line.has_rule = true;
+                self.weigh(rule)
+            }
+            Err(reason) => Evidence::of_skip(*reason, line.text),
+        };
+        line.evidence = line.evidence.max(Some(evidence));
+    }
+
+    #[inline]
+    fn weigh(&self, rule: &Rule) -> Evidence {
         if self.lines[Evidence::Convincing as usize] >= WEIGHED_RULES {
             return Evidence::Convincing;
         }
@@ -88,45 +141,96 @@ impl Fit {
         }
     }
 
-    /// Counts a line, given the best evidence among its rules. Returns what it was counted as.
     #[inline]
-    pub fn count(
-        &mut self,
-        line: &str,
-        format: Format,
-        evidence: Evidence,
-        has_rule: bool,
-        stance: Stance,
-    ) -> Evidence {
+    pub fn count_domain(&mut self, text: &str, rule: &Rule) -> Evidence {
+        self.count(
+            &Line { text, evidence: Some(self.weigh(rule)), has_rule: true, has_exception: false },
+            Some(Format::Domains),
+        )
+    }
+
+    /// Returns what the line was counted as. A comment has no `format`.
+    #[inline]
+    pub fn count(&mut self, line: &Line, format: Option<Format>) -> Evidence {
+        let Some((format, evidence)) = format.zip(line.evidence) else {
+            self.note_heading(line.text.trim_start_matches(['#', '!', ';', '/']), true);
+            return Evidence::Neutral;
+        };
+        let is_rule = line.has_rule || line.has_exception;
+        if evidence == Evidence::Convincing || (is_rule && names_its_format(line.text, format)) {
+            self.note_rule(line, format);
+            let evidence = if evidence == Evidence::Neutral { evidence } else { Evidence::Convincing };
+            self.lines[evidence as usize] += 1;
+            return evidence;
+        }
+        let is_heading = self.note_heading(line.text, false);
+        let is_title = is_heading && !is_rule && self.title_lines < MAX_TITLE_LINES && !self.has_rules();
+        self.title_lines += u8::from(is_title);
         let evidence = match evidence {
-            Evidence::Convincing | Evidence::Neutral => evidence,
-            _ if has_rule && names_its_format(line, format) => Evidence::Convincing,
+            _ if is_title => Evidence::Neutral,
             // A name of one word on an allow list is a machine nearby, and grants next to nothing if it is not.
-            Evidence::Doubtful if has_rule && stance == Stance::Allow => Evidence::Weak,
+            Evidence::Doubtful if is_rule && self.stance == Stance::Allow => Evidence::Weak,
+            Evidence::Weak => {
+                self.note_rule(line, format);
+                evidence
+            }
             _ => evidence,
         };
-        if evidence != Evidence::Convincing && is_heading(line) {
-            self.note_heading(line, stance);
-        }
         self.lines[evidence as usize] += 1;
         evidence
     }
 
-    fn note_heading(&mut self, line: &str, stance: Stance) {
-        let first_word = line.split_whitespace().next().unwrap_or_default();
-        match Stance::of_word(&simplified(line)).or(Stance::of_word(&simplified(first_word))) {
-            Some(said) if said == stance => self.has_other_part = true,
-            Some(_) => {
-                self.has_other_part |= self.lines[Evidence::Convincing as usize] > 0;
-                self.has_contrary_heading = true;
-            }
-            None => {}
+    fn has_rules(&self) -> bool {
+        self.lines[Evidence::Convincing as usize] + self.lines[Evidence::Weak as usize] > 0
+    }
+
+    #[inline]
+    fn note_rule(&mut self, line: &Line, format: Format) {
+        // An allow list takes all of such a file's rules, so one with both kinds would open what it blocks.
+        if self.stance == Stance::Allow && matches!(format, Format::Privoxy | Format::Rpz) {
+            self.has_agreed_part |= line.has_exception;
+            self.has_contrary_part |= line.has_rule;
+            return;
         }
+        match self.heading {
+            _ if !line.has_rule => {}
+            None => self.has_unheaded_part = true,
+            Some((said, _)) if said == self.stance => self.has_agreed_part = true,
+            Some((_, true)) => self.has_contrary_comment = true,
+            Some((_, false)) => self.has_contrary_part = true,
+        }
+    }
+
+    /// Returns whether the text is a heading.
+    fn note_heading(&mut self, text: &str, is_comment: bool) -> bool {
+        if !is_heading(text) {
+            return false;
+        }
+        // A table's headings are about its columns.
+        if text.contains([',', ';', '\t']) && text.split([',', ';', '\t']).any(columns::names_rules) {
+            return true;
+        }
+        let says = |stance| Stance::in_label(text).any(|said| said == stance);
+        match (says(self.stance), says(self.stance.opposite())) {
+            (true, true) if !is_comment => (self.has_agreed_part, self.has_contrary_part) = (true, true),
+            (true, false) => self.heading = Some((self.stance, is_comment)),
+            (false, true) if !is_comment || is_only_label(text) => {
+                self.heading = Some((self.stance.opposite(), is_comment))
+            }
+            // Another comment ends what a comment began.
+            _ if is_comment && !text.trim().is_empty() && self.heading.is_some_and(|(_, was_comment)| was_comment) => {
+                self.heading = None
+            }
+            _ => {}
+        }
+        true
     }
 
     /// `likely` says what the file is if it is no list.
     pub fn verdict(&self, likely: &'static str) -> Result<(), Unreadable> {
-        if self.has_contrary_heading && self.has_other_part {
+        if (self.has_contrary_part && (self.has_agreed_part || self.has_unheaded_part))
+            || (self.has_contrary_comment && self.has_agreed_part)
+        {
             return Err(Unreadable::MixedSections);
         }
         let [misfits, doubtful, _, weak, convincing] = self.lines;
@@ -153,7 +257,15 @@ fn names_its_format(line: &str, format: Format) -> bool {
 
 /// A few words, as in `Social media:` or `[games]`.
 fn is_heading(line: &str) -> bool {
-    let words = line.trim().trim_matches(['[', ']', ':', '=', '-', '*', '"', ' ', ',', ';']);
-    words.chars().all(|c| c.is_alphabetic() || matches!(c, ' ' | '&' | '\''))
-        && words.split_whitespace().count() <= MAX_HEADING_WORDS
+    let words = line.trim().trim_matches(['[', ']', ':', '=', '-', '*', '"', ' ', ',', ';', '#']);
+    let is_text = words.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '\t' | ',' | ';' | '&' | '\''));
+    is_text && !words.starts_with(|c: char| c.is_ascii_digit()) && words.split_whitespace().count() <= MAX_HEADING_WORDS
+}
+
+/// As in `Allowed` or `Sites to allow`, and not `Allow the cookie banner`.
+fn is_only_label(heading: &str) -> bool {
+    const FILLERS: &str = "sites domains hosts urls list to the always do not never";
+    let is_filler = |word: &str| FILLERS.split(' ').any(|filler| filler.eq_ignore_ascii_case(word));
+    let mut words = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.all(|word| is_filler(word) || Stance::of_plain_word(word).is_some())
 }

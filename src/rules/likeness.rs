@@ -1,6 +1,7 @@
 //! What a file that is no list seems to be, and the way out, for the error that refuses it.
 
 use super::formats::regex;
+use crate::canonical::Host;
 
 type Test = fn(&str) -> bool;
 
@@ -21,6 +22,10 @@ const KINDS: [(Test, &str); 8] = [
 ];
 
 pub(super) fn likely_content(entries: &[&str]) -> &'static str {
+    let entries: Vec<_> = entries
+        .iter()
+        .filter(|line| !Host::parse(line).is_ok_and(|host| !host.is_bare_word() && host.has_public_suffix()))
+        .collect();
     let fits = |test: Test| entries.iter().filter(|line| test(line)).count() * 3 > entries.len();
     KINDS.iter().find(|(test, _)| fits(*test)).map_or(TEXT, |(_, kind)| kind)
 }

@@ -21,6 +21,7 @@ pub use detect::SAMPLE_BYTES;
 pub use fetch::{FetchContext, Methods, ResourceTypes};
 pub use formats::Format;
 pub use formats::json::Item as JsonItem;
+pub use formats::stance::Stance;
 pub use parser::{Options, Parser, included_path};
 pub use pattern::{Pattern, Subject, Syntax, compile_regex, regex_literals};
 pub use rule::{Effect, Matcher, Reach, Rule, Site};

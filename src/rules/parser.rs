@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::adapt::adapt;
 use super::detect::{self, is_comment};
-use super::fit::{Evidence, Fit};
+use super::fit::{Evidence, Fit, Line};
 use super::formats::clash::Clash;
 use super::formats::csv::{Csv, Row};
 use super::formats::indicator::refanged;
@@ -63,11 +63,11 @@ impl Parser {
     pub fn new(sample: &str, is_whole: bool, options: Options) -> Result<Self, Unreadable> {
         let (dialect, likely_content) = detect::dialect(sample, is_whole, &options)?;
         Ok(Self {
+            fit: Fit::new(Stance::of_list(options.allows)),
             options,
             dialect,
             unbound: Unbound::default(),
             open_conditionals: 0,
-            fit: Fit::default(),
             likely_content,
             last_evidence: Evidence::Neutral,
         })
@@ -90,7 +90,6 @@ impl Parser {
     /// Returns the format that the line was read as, or `None` for a comment.
     #[inline]
     pub fn line(&mut self, line: &str, emit: Emit) -> Result<Option<Format>, Unreadable> {
-        let stance = Stance::of_list(self.options.allows);
         // Nearly every line of a large list is a domain that is already canonical.
         if matches!(self.dialect, Dialect::ByLine { .. } | Dialect::Simple(Format::Domains | Format::Squidguard))
             && self.open_conditionals == 0
@@ -101,22 +100,17 @@ impl Parser {
         {
             let reach = if self.options.subdomains == Some(false) { Reach::Exact } else { Reach::Subtree };
             let rule = Rule::host(host, reach);
-            self.last_evidence = self.fit.count(line, Format::Domains, self.fit.weigh(&rule), true, stance);
+            self.last_evidence = self.fit.count_domain(line, &rule);
             emit(Ok(rule));
             return Ok(Some(Format::Domains));
         }
-        let (options, mut fit) = (Options { column: None, ..self.options }, std::mem::take(&mut self.fit));
-        let (mut evidence, mut has_rule) = (None, false);
+        let (options, mut fit) = (Options { column: None, ..self.options }, self.fit);
+        let mut seen = Line { text: line.trim(), ..Line::default() };
         let format = self.any_line(line, &mut |outcome| {
-            has_rule |= outcome.is_ok();
-            let found = outcome.as_ref().map_or_else(|&reason| Evidence::of_skip(reason, line), |rule| fit.weigh(rule));
-            evidence = evidence.max(Some(found));
+            fit.weigh_outcome(&mut seen, &outcome);
             emit(outcome.and_then(|rule| adapt(rule, &options)));
         })?;
-        self.last_evidence = match format.zip(evidence) {
-            Some((format, evidence)) => fit.count(line.trim(), format, evidence, has_rule, stance),
-            None => Evidence::Neutral,
-        };
+        self.last_evidence = fit.count(&seen, format);
         self.fit = fit;
         Ok(format)
     }
@@ -274,7 +268,7 @@ impl Parser {
                 Ok(host) => emit(Ok(Rule::host(host, Reach::Subtree))),
                 Err(_) => drop(self.by_shape(line, false, false, emit)),
             },
-            _ => drop(plain::parse(line, Reach::Subtree, emit)),
+            _ => drop(plain::parse(plain::without_bullet(line), Reach::Subtree, emit)),
         }
         format
     }

@@ -35,7 +35,7 @@ pub struct Site<'a> {
 }
 
 /// Which of a host and its subdomains a rule covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Reach {
     Subtree,
     Exact,
@@ -53,7 +53,7 @@ pub enum Effect {
     ImportantException,
     /// An exception as DNS servers have them: the longest name wins.
     Carve,
-    /// For a format in which the last match wins. Odd sections unblock, and lift the blocks of earlier ones.
+    /// For a format in which the order of rules decides. Odd sections are exceptions, and lift those with lower numbers.
     Section(u16),
 }
 
@@ -170,7 +170,7 @@ impl<'a> Rule<'a> {
             }
             (Effect::Carve, ..) => true,
             (Effect::Section(own), ..) if self.effect.is_exception() => {
-                !matches!(other.effect, Effect::Section(later) if later > own)
+                !matches!(other.effect, Effect::Section(stronger) if stronger > own)
             }
             _ => false,
         }

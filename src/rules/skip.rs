@@ -41,9 +41,13 @@ pub enum Skip {
     EmptyCell,
     #[error("a second host or URL in a row, outside the rule column")]
     OtherColumn,
-    #[error("the rest of the row says otherwise, such as \"allow\" or DIRECT in a block list")]
+    #[error(
+        "the rest of its row does not agree with the list's action; setting `column` or `field` takes the unclear ones"
+    )]
     Contrary,
-    #[error("an earlier row sends it, or a part of it, elsewhere")]
+    #[error("its policy is not the list's: REJECT for a block list, and DIRECT or PROXY for an allow list")]
+    OtherPolicy,
+    #[error("it comes after MATCH or FINAL")]
     Overruled,
     #[error("a file's hash or name, or another indicator that is no host or URL")]
     OtherIndicator,

@@ -7,7 +7,9 @@ pub enum Unreadable {
     Html,
     #[error("its format is not recognised: it looks like {0}")]
     Unfit(&'static str),
-    #[error("it has both a part to allow and a part to block; save each as a list of its own, with its `action`")]
+    #[error(
+        "it has both a part to allow and a part to block; save each as a list of its own, with its `action`, or set `format` to take it all"
+    )]
     MixedSections,
     #[error("it is not valid JSON: {0}")]
     InvalidJson(String),
@@ -24,6 +26,12 @@ pub enum Unreadable {
          head it `block`, `allow` or `enabled`, or set `column = {rules}` to take every row"
     )]
     UnexplainedFlags { flags: usize, rules: usize },
+    #[error("with a column \"{heading}\", it looks like a log or an export; if it is a list, set `column = {rules}`")]
+    ForeignColumn { heading: String, rules: usize },
+    #[error(
+        "its field \"{flags}\" says yes for some records and no for others; set `field = \"{rules}\"` to take them all"
+    )]
+    UnexplainedField { flags: String, rules: String },
     #[error("the '{0}' on every line may separate columns or be part of the URLs; set format = \"csv\" or \"urls\"")]
     UrlsOrColumns(char),
     #[error("it has no column named \"{0}\" that holds hosts or URLs")]

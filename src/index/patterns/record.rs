@@ -87,7 +87,9 @@ impl<'a> Record<'a> {
 
     /// Whether it spells out a port that a URL may leave unsaid.
     pub(super) fn names_default_port(&self) -> bool {
-        self.reach.is_some()
+        let starts_at_host =
+            self.reach.is_some() || matches!(self.subject, Subject::UrlFromLabel | Subject::UrlFromHost);
+        starts_at_host
             && self.text.as_bytes().contains(&b':')
             && DEFAULT_PORTS.iter().any(|port| self.text.contains(port))
     }

@@ -8,13 +8,15 @@ use super::sieve::Sieve;
 use super::views::Views;
 use super::{Filed, Record, Resident};
 use crate::canonical::{Host, Target};
-use crate::index::key::{self, Area, Class, PATTERN_MARK, Reversed, Role};
+use crate::index::key::{self, Area, Class, PATTERN_MARK, Role};
 use crate::index::{Error, Match, Search, Segment};
-use crate::rules::{Stretch, Syntax, glob};
+use crate::rules::{Conditions, Stretch, Syntax, glob};
 
-/// Worst costs for the [`Budget`]: of scanning a byte of a URL, and of reading one key.
+/// Worst costs for the [`Budget`]: of scanning a byte of a URL, reading a key, trying a pattern, and a byte of its conditions.
 const SCAN_COST: usize = 100;
 const READ_COST: usize = 20_000;
+const TRY_COST: usize = 500;
+const CONDITION_COST: usize = 10;
 
 thread_local! {
     static BUFFERS: RefCell<Buffers> = RefCell::default();
@@ -145,6 +147,7 @@ impl PatternSearch<'_, '_> {
         budget: &mut Budget,
     ) -> Result<(), Error> {
         let (target, host) = (self.target, self.target.host.as_str());
+        budget.spend(record.conditions.as_ref().map_or(0, Conditions::size) * CONDITION_COST + TRY_COST)?;
         if record.reach.is_some_and(|reach| !reach.includes(home == host.len()))
             || !self.search.meets(target, record.conditions.as_ref())
         {

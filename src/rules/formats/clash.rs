@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
+
 use super::plain;
 use crate::canonical::Host;
 use crate::rules::{Effect, Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
@@ -24,13 +26,25 @@ const TYPES: [&str; 13] = [
 /// These may stand where a policy would.
 const FLAGS: [&str; 3] = ["no-resolve", "extended-matching", "pre-matching"];
 
-#[derive(Default)]
+/// What the groups that people send ads to have in their names, in lower case.
+const REJECTING: [&str; 5] = ["reject", "advertis", "adblock", "广告", "拦截"];
+/// More than this many ranges with another policy are not compared with each later one.
+const MAX_COMPARED_RANGES: usize = 1000;
+
+/// The first row to match wins. So a row with the other kind of policy is kept until a later row may overlap it,
+/// and then becomes an exception.
 pub struct Clash {
     allows: bool,
     /// In the rest of a whole config, names and addresses are settings.
     is_in_settings: bool,
-    /// The names of the rows with the other kind of policy, by their text from the end. The first row to match wins.
-    earlier: BTreeMap<String, Site<'static>>,
+    /// A `MATCH` or `FINAL` row has taken everything.
+    has_ended: bool,
+    /// Falls as the file goes on, so that an exception lifts only later rows. It is odd after a row with another policy.
+    section: u16,
+    /// By [`backwards`] name.
+    waiting_names: BTreeMap<(String, Reach), Rule<'static>>,
+    waiting_ranges: Vec<(IpNet, Rule<'static>)>,
+    waiting_patterns: Vec<Rule<'static>>,
 }
 
 /// Only a rule's type in capitals sets such a row apart from a table's, unless the type has a hyphen.
@@ -51,7 +65,15 @@ fn unlisted(line: &str) -> &str {
 
 impl Clash {
     pub fn new(allows: bool) -> Self {
-        Self { allows, ..Self::default() }
+        Self {
+            allows,
+            is_in_settings: false,
+            has_ended: false,
+            section: u16::MAX - 1,
+            waiting_names: BTreeMap::new(),
+            waiting_ranges: Vec::new(),
+            waiting_patterns: Vec::new(),
+        }
     }
 
     pub fn parse(&mut self, line: &str, emit: Emit) {
@@ -66,51 +88,78 @@ impl Clash {
         let mut fields = unlisted(line).split(',').map(str::trim);
         let (Some(kind), Some(value)) = (fields.next(), fields.next()) else { return emit(bare_item(unlisted(line))) };
         let policy = fields.find(|field| !field.is_empty() && !FLAGS.contains(field));
-        let rejects = |policy: &str| policy.to_ascii_lowercase().starts_with("reject");
-        match typed_rule(&kind.to_ascii_uppercase(), value) {
-            Ok(rule) if policy.is_none_or(|policy| rejects(policy) != self.allows) => self.take(rule, emit),
+        let kind = kind.to_ascii_uppercase();
+        self.has_ended |= matches!(&*kind, "MATCH" | "FINAL");
+        match typed_rule(&kind, value) {
+            Ok(_) if self.has_ended => emit(Err(Skip::Overruled)),
+            Ok(rule) if policy.is_none_or(|policy| self.takes(policy)) => self.take(rule, emit),
             Ok(rule) => {
-                if let Matcher::Site(site) = rule.into_owned().matcher {
-                    self.earlier.insert(backwards(&site.host), site);
-                }
-                emit(Err(Skip::Contrary));
+                self.put_by(rule.into_owned());
+                emit(Err(Skip::OtherPolicy));
             }
             Err(reason) => emit(Err(reason)),
         }
     }
 
-    /// Emits a rule, with exceptions for the names that earlier rows have sent elsewhere.
-    fn take(&mut self, rule: Rule, emit: Emit) {
-        let spared: Vec<String> = match &rule.matcher {
-            Matcher::Site(site) if self.is_overruled(site) => return emit(Err(Skip::Overruled)),
-            Matcher::Site(site) if site.reach == Reach::Subtree => {
-                let own = backwards(&site.host);
-                let under = self.earlier.range(own.clone()..).take_while(|(key, _)| key.starts_with(&own));
-                under.map(|(key, _)| key.clone()).collect()
-            }
-            Matcher::Pattern(pattern) if !pattern.needs_path() => {
-                let word = crate::rules::glob::longest_literal(&pattern.text);
-                let holding = self.earlier.iter().filter(|(_, site)| site.host.as_str().contains(word));
-                holding.map(|(key, _)| key.clone()).collect()
-            }
-            _ => Vec::new(),
-        };
-        // An allow list has no exceptions, and must not grant what the file refuses.
-        if self.allows && !spared.is_empty() {
-            return emit(Err(Skip::Overruled));
-        }
-        emit(Ok(rule));
-        for site in spared.iter().filter_map(|key| self.earlier.get(key)) {
-            emit(Ok(Rule::new(Matcher::Site(site.clone())).with_effect(Effect::Carve)));
+    /// A group of the user's own may do anything, so it grants nothing.
+    fn takes(&self, policy: &str) -> bool {
+        let policy = policy.to_lowercase();
+        if self.allows {
+            matches!(&*policy, "direct" | "proxy")
+        } else {
+            REJECTING.iter().any(|word| policy.contains(word))
         }
     }
 
-    fn is_overruled(&self, site: &Site) -> bool {
+    fn put_by(&mut self, rule: Rule<'static>) {
+        if self.section.is_multiple_of(2) {
+            self.section = self.section.saturating_sub(1) | 1;
+        }
+        let exception = rule.with_effect(Effect::Section(self.section));
+        match (&exception.matcher, range_of(&exception)) {
+            (_, Some(range)) => self.waiting_ranges.push((range, exception)),
+            (Matcher::Site(site), _) => {
+                self.waiting_names.entry((backwards(&site.host), site.reach)).or_insert(exception);
+            }
+            _ => self.waiting_patterns.push(exception),
+        }
+    }
+
+    fn take(&mut self, rule: Rule, emit: Emit) {
+        self.section &= !1;
+        let mut exceptions = std::mem::take(&mut self.waiting_patterns);
+        match (&rule.matcher, range_of(&rule)) {
+            (_, Some(own)) => {
+                let are_many = self.waiting_ranges.len() > MAX_COMPARED_RANGES;
+                let overlaps =
+                    |(other, _): &mut (IpNet, Rule)| are_many || other.contains(&own) || own.contains(&*other);
+                exceptions.extend(self.waiting_ranges.extract_if(.., overlaps).map(|(_, exception)| exception));
+            }
+            (Matcher::Site(site), _) => exceptions.extend(self.names_that_overlap(site)),
+            _ => exceptions.extend(std::mem::take(&mut self.waiting_names).into_values()),
+        }
+        emit(Ok(rule.with_effect(Effect::Section(self.section))));
+        for exception in exceptions {
+            emit(Ok(exception));
+        }
+    }
+
+    fn names_that_overlap(&mut self, site: &Site) -> Vec<Rule<'static>> {
         let own = backwards(&site.host);
-        let mut parents = own.match_indices('.').filter_map(|(dot, _)| self.earlier.get(&own[..=dot]));
-        parents.any(|earlier| {
-            earlier.reach == Reach::Subtree || (&earlier.host, earlier.reach) == (&site.host, site.reach)
-        })
+        let parents = own.match_indices('.').map(|(dot, _)| (own[..=dot].to_owned(), Reach::Subtree));
+        let from_own = self.waiting_names.range((own.clone(), Reach::Subtree)..).map(|(key, _)| key);
+        let is_covered =
+            |(name, _): &&(String, Reach)| *name == own || (site.reach != Reach::Exact && name.starts_with(&own));
+        let keys: Vec<_> = parents.chain(from_own.take_while(is_covered).cloned()).collect();
+        keys.iter().filter_map(|key| self.waiting_names.remove(key)).collect()
+    }
+}
+
+fn range_of(rule: &Rule) -> Option<IpNet> {
+    match &rule.matcher {
+        Matcher::Range(range) => Some(*range),
+        Matcher::Site(site) => site.host.address().map(IpNet::from),
+        Matcher::Pattern(_) => None,
     }
 }
 

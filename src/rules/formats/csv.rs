@@ -1,45 +1,22 @@
 //! Feeds and spreadsheets: one column holds the rules, and the others must not be blocked.
 
-use csv_core::ReadRecordResult;
-
-use super::indicator::{is_file_hash, refanged};
+use super::columns::{Column, FlagTally, RULE_HEADINGS, RowReader, holds_rule, is_foreign};
+use super::indicator::is_file_hash;
 use super::plain;
-use super::stance::{Stance, flag, simplified};
+use super::records::Records;
+use super::stance::{Stance, simplified};
 use crate::rules::{Skip, Unreadable};
 
-/// Headings that name the rule column, the narrowest kind of rule first.
-pub const HEADINGS: [&str; 20] = [
-    "url",
-    "urls",
-    "uri",
-    "ioc",
-    "iocs",
-    "iocvalue",
-    "indicator",
-    "domain",
-    "domains",
-    "domainname",
-    "host",
-    "hosts",
-    "hostname",
-    "fqdn",
-    "ip",
-    "ips",
-    "ipaddress",
-    "dstip",
-    "cidr",
-    "indicators",
-];
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const MAX_RECORD_BYTES: usize = 1 << 20;
 
 pub struct Csv {
     records: Records,
     column: usize,
     /// As they were written. Empty for a table with none.
     headings: Vec<String>,
-    simple_headings: Vec<String>,
-    stance: Stance,
+    columns: Vec<Column>,
+    flags: Vec<FlagTally>,
+    reader: RowReader,
     /// With no heading, the file may be a plain list in which a few lines have notes.
     pub is_loose: bool,
     /// Titles and headings come before the first row that holds a rule.
@@ -73,17 +50,16 @@ impl Csv {
             let is_loose =
                 table.banner.iter().all(|row| row.len() < 2 || row[0].starts_with(['#', '!'])) && !table.is_even();
             let headings = table.headings().to_vec();
-            let simple_headings: Vec<_> = headings.iter().map(|heading| simplified(heading)).collect();
-            if !is_column_set && let Some(flags) = table.unexplained_flags(&simple_headings, stance) {
-                return Err(Unreadable::UnexplainedFlags { flags: flags + 1, rules: column + 1 });
+            if let Some(foreign) = headings.iter().find(|heading| !is_column_set && is_foreign(heading)) {
+                return Err(Unreadable::ForeignColumn { heading: foreign.clone(), rules: column + 1 });
             }
-            let records = Records::new(table.delimiter);
             Ok(Some(Self {
-                records,
+                records: Records::new(table.delimiter),
                 column,
+                columns: headings.iter().map(|heading| Column::headed(heading)).collect(),
                 headings,
-                simple_headings,
-                stance,
+                flags: Vec::new(),
+                reader: RowReader { stance, is_lenient: is_column_set },
                 is_loose,
                 has_begun: false,
                 rows_before: 0,
@@ -103,7 +79,8 @@ impl Csv {
             let (table, index) = found.ok_or_else(|| Unreadable::NoSuchColumn(wanted.into()))?;
             return chosen(table, index);
         }
-        if let Some((table, index)) = tables.iter().find_map(|table| Some((table, table.headed(&HEADINGS)?))) {
+        let names = Vec::from_iter(RULE_HEADINGS.split_whitespace());
+        if let Some((table, index)) = tables.iter().find_map(|table| Some((table, table.headed(&names)?))) {
             return chosen(table, index);
         }
         widest.column_by_content(lines, is_declared)?.map_or(Ok(None), |index| chosen(widest, index))
@@ -138,24 +115,37 @@ impl Csv {
         }
         self.has_begun = self.has_begun || row.iter().any(|cell| holds_rule(cell) || is_file_hash(cell));
         self.rows_before += usize::from(!self.has_begun);
+        // Markdown rules a heading off, and a file may have several tables.
+        let is_ruled_line = row.iter().all(|cell| cell.bytes().all(|byte| b"-:=".contains(&byte)));
+        if !self.has_begun || is_ruled_line || row == self.headings {
+            return Ok(Some(Row::Heading));
+        }
         let cell = row.get_mut(self.column).map(std::mem::take).unwrap_or_default();
-        if self.has_begun
-            && let Some(objection) = self.objection(&row)
-        {
-            return Ok(Some(Row::NoRule(objection)));
+        row.resize(row.len().max(self.columns.len()), String::new());
+        self.flags.resize(self.flags.len().max(row.len()), FlagTally::default());
+        let (mut port, mut path) = ("", "");
+        for (at, other) in row.iter().enumerate().filter(|(at, _)| *at != self.column) {
+            let column = self.columns.get(at).copied().unwrap_or(Column::Unknown);
+            if let Some(objection) = self.reader.objection(column, other) {
+                return Ok(Some(Row::NoRule(objection)));
+            }
+            match column {
+                Column::Port => port = other,
+                Column::Path => path = other,
+                Column::Unknown | Column::Status => self.flags[at].count(other),
+                _ => {}
+            }
         }
         let has_stray = self.is_loose && row.iter().any(|other| holds_rule(other));
-        Ok(Some(if self.has_begun { Row::Rule { cell, has_stray } } else { Row::Heading }))
-    }
-
-    fn objection(&self, other_cells: &[String]) -> Option<Skip> {
-        let mut headed = self.simple_headings.iter().zip(other_cells);
-        let by_heading = headed.find_map(|(heading, cell)| self.stance.objection(heading, cell));
-        by_heading
-            .or_else(|| other_cells.iter().any(|cell| self.stance.is_contradicted_by(cell)).then_some(Skip::Contrary))
+        Ok(Some(Row::Rule { cell: self.reader.narrowed(cell, port, path), has_stray }))
     }
 
     pub fn finish(&self) -> Result<(), Unreadable> {
+        if !self.reader.is_lenient
+            && let Some(flags) = self.flags.iter().position(|tally| tally.is_divided())
+        {
+            return Err(Unreadable::UnexplainedFlags { flags: flags + 1, rules: self.column + 1 });
+        }
         match (self.records.is_open, self.has_begun, self.rows_before) {
             (true, ..) => Err(Unreadable::OpenQuote),
             (_, false, 2..) => Err(Unreadable::NoRuleColumn),
@@ -166,11 +156,6 @@ impl Csv {
     pub fn is_inside_quotes(&self) -> bool {
         self.records.is_open
     }
-}
-
-pub fn holds_rule(cell: &str) -> bool {
-    let is_number = cell.parse::<f64>().is_ok();
-    !is_number && (cell.starts_with("||") || cell.starts_with("@@") || plain::is_rule_like(&refanged(cell)))
 }
 
 /// The start of a file, as one delimiter cuts it.
@@ -227,21 +212,6 @@ impl Table {
         self.banner.iter().rev().find(is_heading).map_or(&[], Vec::as_slice)
     }
 
-    /// A column that says yes for some rows and no for others, with no heading that tells what about.
-    fn unexplained_flags(&self, headings: &[String], stance: Stance) -> Option<usize> {
-        let width = self.rows.iter().map(Vec::len).max().unwrap_or(0);
-        (0..width).find(|&column| {
-            let cells = || self.rows.iter().filter_map(|row| row.get(column)).filter(|cell| !cell.is_empty());
-            let says = |answer| cells().any(|cell| flag(cell) == Some(answer));
-            let is_numbering = column == 0 && cells().eq(["0", "1"]);
-            cells().all(|cell| flag(cell).is_some())
-                && says(true)
-                && says(false)
-                && !is_numbering
-                && !headings.get(column).is_some_and(|heading| stance.understands(heading))
-        })
-    }
-
     fn is_even(&self) -> bool {
         self.rows.windows(2).all(|pair| pair[0].len() == pair[1].len())
     }
@@ -286,52 +256,5 @@ impl Table {
             [] => Ok(Some(0)),
             [first, second, ..] => Err(Unreadable::SeveralColumns(first + 1, second + 1)),
         }
-    }
-}
-
-/// Joins lines into records, since a quoted cell may hold a line break.
-struct Records {
-    reader: Box<csv_core::Reader>,
-    delimiter: u8,
-    text: Vec<u8>,
-    ends: Vec<usize>,
-    is_open: bool,
-}
-
-impl Records {
-    fn new(delimiter: u8) -> Self {
-        let reader = Box::new(csv_core::ReaderBuilder::new().delimiter(delimiter).build());
-        Self { reader, delimiter, text: Vec::new(), ends: Vec::new(), is_open: false }
-    }
-
-    fn feed(&mut self, line: &str) -> Result<Option<Vec<String>>, Unreadable> {
-        // Some feeds put a space between quoted cells, which would make the next quote plain text.
-        let line =
-            if self.delimiter == b',' && line.starts_with('"') { &line.replace("\", \"", "\",\"") } else { line };
-        let input = [line.as_bytes(), b"\n"].concat();
-        let (text_start, ends_start) = (self.text.len(), self.ends.len());
-        if text_start + ends_start > MAX_RECORD_BYTES {
-            return Err(Unreadable::OpenQuote);
-        }
-        self.text.resize(text_start + input.len(), 0);
-        self.ends.resize(ends_start + input.len(), 0);
-        let (result, _, written, ended) =
-            self.reader.read_record(&input, &mut self.text[text_start..], &mut self.ends[ends_start..]);
-        self.text.truncate(text_start + written);
-        self.ends.truncate(ends_start + ended);
-        self.is_open = result != ReadRecordResult::Record;
-        if self.is_open {
-            return Ok(None);
-        }
-        let mut start = 0;
-        let cell = |end| {
-            String::from_utf8_lossy(&self.text[std::mem::replace(&mut start, end)..end])
-                .trim()
-                .trim_matches('"')
-                .to_owned()
-        };
-        let row = self.ends.drain(..).map(cell).collect();
-        self.text.clear();
-        Ok(Some(row))
     }
 }

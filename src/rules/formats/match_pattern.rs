@@ -2,14 +2,19 @@
 
 use super::plain;
 use crate::canonical::{pattern_resource, split_authority};
-use crate::rules::{Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
+use crate::rules::{Effect, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
 
 pub fn is_entry(line: &str) -> bool {
-    line.starts_with("*://")
+    line.trim_start_matches('@').starts_with("*://")
 }
 
+/// uBlacklist marks an exception with `@`.
 pub fn parse(line: &str) -> Result<Rule<'_>, Skip> {
-    let line = plain::without_comment(line);
+    let effect = if line.starts_with('@') { Effect::Exception } else { Effect::Plain };
+    Ok(rule(plain::without_comment(line).trim_start_matches('@'))?.with_effect(effect))
+}
+
+fn rule(line: &str) -> Result<Rule<'_>, Skip> {
     let rest = line.strip_prefix("*://").ok_or(Skip::Malformed)?;
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let is_whole_site = matches!(path, "" | "/*");

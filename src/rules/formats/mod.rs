@@ -2,6 +2,7 @@
 
 pub(super) mod adblock;
 pub(super) mod clash;
+pub(super) mod columns;
 pub(super) mod csv;
 pub(super) mod dnsmasq;
 pub(super) mod hosts;
@@ -11,6 +12,7 @@ pub(super) mod match_pattern;
 mod modifiers;
 pub(super) mod plain;
 pub(super) mod privoxy;
+mod records;
 pub(super) mod regex;
 pub(super) mod rpz;
 pub(super) mod stance;

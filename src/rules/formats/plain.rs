@@ -12,13 +12,14 @@ use crate::rules::{Emit, Matcher, Pattern, Reach, Rule, Site, Skip, Subject};
 /// Reads a line. `reach` is what a name with no marker covers. Returns the shape that it had.
 pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
     let entry = refanged(without_comment(line));
-    let entry = without_note(without_date(&entry));
+    let entry = without_note(&entry);
     if is_file_hash(entry) {
         emit(Err(Skip::OtherIndicator));
         return Format::Domains;
     }
-    // Words after a URL may be a note, or the rest of a file's name. Each reading gets its rule.
-    if let Some((url, _)) = split_words(entry).filter(|(url, _)| url.contains("://") && is_rule_like(url)) {
+    // Words or a date after a URL may be a note, or the rest of a file's name. Each reading gets its rule.
+    let before_words = split_words(entry).map(|(url, _)| url).filter(|url| url.contains("://"));
+    if let Some(url) = before_date(entry).or(before_words).filter(|url| is_rule_like(url)) {
         emit(rule(url, reach));
         if rule(entry, reach).is_err() {
             return Format::Urls;
@@ -46,23 +47,28 @@ pub fn parse(line: &str, reach: Reach, emit: Emit) -> Format {
     }
 }
 
+/// A line without the `-`, `*` or `1.` of a list in a document.
+pub fn without_bullet(line: &str) -> &str {
+    let is_bullet = |mark: &str| {
+        let is_number = |digits: &str| digits.parse::<u32>().is_ok();
+        matches!(mark, "-" | "*" | "•") || mark.strip_suffix(['.', ')']).is_some_and(is_number)
+    };
+    line.split_once(' ').filter(|(mark, _)| is_bullet(mark)).map_or(line, |(_, rest)| rest.trim_start())
+}
+
 /// The entry's first word, and the rest if that is only words.
 pub fn split_words(entry: &str) -> Option<(&str, &str)> {
     entry.split_once([' ', '\t']).filter(|(_, rest)| !rest.contains(['.', '/', ':', '%', '=']))
 }
 
-/// Drops the `,2026-03-01` that a table of two columns leaves after a URL.
-fn without_date(entry: &str) -> &str {
+/// What comes before the `,2026-03-01` that a table of two columns leaves after a URL.
+fn before_date(entry: &str) -> Option<&str> {
     let is_date = |text: &str| {
         let fits = |(byte, shape): (u8, u8)| if shape == b'0' { byte.is_ascii_digit() } else { byte == shape };
         text.len() >= 10 && text.bytes().zip(*b"0000-00-00").all(fits) && !text.contains(['/', '&'])
     };
-    match entry.rsplit_once([',', ';', '\t', ' ']) {
-        Some((before, date)) if is_date(date) && !before.contains('?') => {
-            before.trim_end_matches([',', ';', '\t', ' '])
-        }
-        _ => entry,
-    }
+    let (before, after) = entry.split_once([',', ';', '\t', ' '])?;
+    (is_date(after.trim_start()) && !before.contains('?')).then_some(before)
 }
 
 /// Drops what is plainly a note after a URL or an address. Other spaces may be part of a path.
@@ -84,7 +90,7 @@ fn without_note(entry: &str) -> &str {
 
 /// Whether the text is a rule, and more than a word that could be anything.
 pub fn is_rule_like(text: &str) -> bool {
-    text.contains(['.', ':']) && rule(text, Reach::Subtree).is_ok()
+    text.trim_end_matches([':', '.']).contains(['.', ':']) && rule(text, Reach::Subtree).is_ok()
 }
 
 pub fn rule(entry: &str, reach: Reach) -> Result<Rule<'_>, Skip> {

@@ -13,6 +13,7 @@ pub struct Privoxy {
     blocks: Option<bool>,
     /// Rises each time that blocking is turned off or on again, since the last match wins. Odd ones unblock.
     section: u16,
+    allows: bool,
     in_aliases: bool,
     aliases: HashMap<String, Option<bool>>,
     continued: String,
@@ -23,9 +24,19 @@ pub fn is_section(line: &str) -> bool {
 }
 
 impl Privoxy {
+    pub fn new(allows: bool) -> Self {
+        Self { allows, ..Self::default() }
+    }
+
     pub fn parse(&mut self, line: &str, emit: Emit) {
         let rules = self.pattern_of(line).and_then(|pattern| url_pattern(&pattern));
-        let effect = if self.section == 0 { Effect::Plain } else { Effect::Section(self.section) };
+        let effect = match self.section {
+            0 => Effect::Plain,
+            // An allow list takes either kind of section, and is refused if it has both.
+            _ if self.allows && self.blocks == Some(false) => Effect::Exception,
+            _ if self.allows => Effect::Plain,
+            section => Effect::Section(section),
+        };
         match rules {
             Ok(rules) => {
                 for rule in rules {

@@ -1,6 +1,7 @@
-//! Whether the rest of a row, or of a record, says that its host is not meant as the list would take it.
+//! The words with which lists say "allow" and "block".
 
-use crate::rules::Skip;
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
@@ -8,79 +9,64 @@ pub enum Stance {
     Block,
 }
 
-const ALLOW_WORDS: &str = "allow allowed allowlist allowlisted alloweddomains allowedsites whitelist whitelisted white \
-    permit permitted pass passthru bypass accept accepted approve approved direct proxy exempt exception exceptions \
-    exclude excluded ignore ignored unblock unblocked notblocked donotblock dontblock safe benign clean good ok \
-    harmless legit legitimate trusted falsepositive";
-const BLOCK_WORDS: &str = "block blocked blocklist blocklisted blockeddomains blockedsites blacklist blacklisted black \
-    deny denied denylist disallow disallowed reject rejected refuse drop ban banned forbid forbidden sinkhole unsafe \
-    bad malicious malware phishing phish spam";
-/// Under one of these headings, a row counts only if its cell agrees with the list.
-const DECIDING_HEADINGS: [&str; 6] = ["action", "verdict", "policy", "decision", "access", "disposition"];
-/// Kinds of indicator that may look like a host or a URL, and are not one to block.
-const OTHER_INDICATORS: [&str; 8] = ["file", "email", "attachment", "link", "text", "comment", "regkey", "mutex"];
-/// Yes-or-no columns of known feeds, which say nothing about blocking.
-const IDLE_FLAGS: [&str; 5] = ["verified", "online", "anonymous", "iscompromised", "id"];
+/// These can only be about what to do, wherever they stand.
+const PLAIN_ALLOW_WORDS: &str = "allow allowed allowlist allowlisted whitelist whitelisted permit permitted unblock \
+    unblocked approve approved exempt erlauben erlaubt autoriser autorisé permitir permitido";
+const PLAIN_BLOCK_WORDS: &str = "block blocked blocklist blocklisted blacklist blacklisted deny denied denylist \
+    disallow disallowed ban banned forbid forbidden sperren gesperrt bloquer bloqué bloquear bloqueado";
+/// These count only as the whole of a cell.
+const ALLOW_WORDS: &str = "white pass passthru bypass accept accepted direct proxy exception exceptions exclude \
+    excluded ignore ignored safe benign clean good ok harmless legit legitimate trusted falsepositive";
+const BLOCK_WORDS: &str = "black reject rejected refuse drop sinkhole nxdomain quarantine unsafe bad malicious \
+    suspicious malware phishing phish scam spam c2";
+const NEGATIONS: [&str; 5] = ["not", "no", "never", "don", "dont"];
+/// A longer text is a remark, and no label.
+const MAX_LABEL_BYTES: usize = 60;
+
+/// Each with whether it is a plain one.
+static WORDS: LazyLock<HashMap<&str, (Stance, bool), foldhash::fast::FixedState>> = LazyLock::new(|| {
+    let sets = [
+        (PLAIN_ALLOW_WORDS, (Stance::Allow, true)),
+        (PLAIN_BLOCK_WORDS, (Stance::Block, true)),
+        (ALLOW_WORDS, (Stance::Allow, false)),
+        (BLOCK_WORDS, (Stance::Block, false)),
+    ];
+    sets.into_iter().flat_map(|(words, meaning)| words.split_whitespace().map(move |word| (word, meaning))).collect()
+});
 
 impl Stance {
     pub fn of_list(allows: bool) -> Self {
         if allows { Self::Allow } else { Self::Block }
     }
 
-    /// `word` is [`simplified`].
-    pub fn of_word(word: &str) -> Option<Self> {
-        static WORDS: std::sync::LazyLock<std::collections::HashMap<&str, Stance, foldhash::fast::FixedState>> =
-            std::sync::LazyLock::new(|| {
-                let words = |text: &'static str, stance| text.split_whitespace().map(move |word| (word, stance));
-                words(ALLOW_WORDS, Stance::Allow).chain(words(BLOCK_WORDS, Stance::Block)).collect()
-            });
-        WORDS.get(word).copied()
+    pub fn opposite(self) -> Self {
+        Self::of_list(self == Self::Block)
     }
 
-    /// Whether a cell is, by itself, a word for the opposite.
+    /// For a text that is one such word and nothing else.
+    pub fn of_word(text: &str) -> Option<Self> {
+        meaning(text).map(|(stance, _)| stance)
+    }
+
+    pub fn of_plain_word(text: &str) -> Option<Self> {
+        meaning(text).filter(|(_, is_plain)| *is_plain).map(|(stance, _)| stance)
+    }
+
+    /// What the plain words in a few say, as in `Sites to allow` or `Do not block`.
+    pub fn in_label(label: &str) -> impl Iterator<Item = Self> {
+        let label = if label.len() > MAX_LABEL_BYTES { "" } else { label };
+        let words = label.split(|c: char| !c.is_alphanumeric());
+        let is_negated = words.clone().any(|word| NEGATIONS.iter().any(|not| not.eq_ignore_ascii_case(word)));
+        words.filter_map(Self::of_plain_word).map(move |stance| if is_negated { stance.opposite() } else { stance })
+    }
+
     pub fn is_contradicted_by(self, cell: &str) -> bool {
-        const MAX_WORD_BYTES: usize = 20;
-        cell.len() <= MAX_WORD_BYTES && Self::of_word(&simplified(cell)).is_some_and(|stance| stance != self)
-    }
-
-    /// Why a row with this cell is no rule, going by the cell's [`simplified`] heading.
-    pub fn objection(self, heading: &str, cell: &str) -> Option<Skip> {
-        if matches!(heading, "type" | "ioctype" | "indicatortype") {
-            let kind = cell.to_ascii_lowercase();
-            return OTHER_INDICATORS.iter().any(|other| kind.starts_with(other)).then_some(Skip::OtherIndicator);
-        }
-        let objects = if DECIDING_HEADINGS.contains(&heading) {
-            !cell.is_empty() && Self::of_word(&simplified(cell)) != Some(self)
-        } else {
-            self.wanted_flag(heading).is_some_and(|wanted| flag(cell) == Some(!wanted))
-        };
-        objects.then_some(Skip::Contrary)
-    }
-
-    /// Whether it is known what yes and no mean under this heading.
-    pub fn understands(self, heading: &str) -> bool {
-        self.wanted_flag(heading).is_some() || IDLE_FLAGS.contains(&heading)
-    }
-
-    /// What a yes-or-no column with this heading must say for its row to count.
-    fn wanted_flag(self, heading: &str) -> Option<bool> {
-        match heading.strip_prefix("is").unwrap_or(heading) {
-            "enabled" | "enable" | "active" | "toids" => Some(true),
-            "disabled" | "deleted" | "revoked" | "expired" => Some(false),
-            // In feeds these describe the host, and do not route it.
-            "proxy" | "direct" | "spam" => None,
-            word => Self::of_word(word).map(|stance| stance == self),
-        }
+        Self::of_word(cell) == Some(self.opposite())
     }
 }
 
-pub fn flag(cell: &str) -> Option<bool> {
-    let is_among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
-    if is_among(["yes", "y", "true", "1", "on"]) {
-        Some(true)
-    } else {
-        is_among(["no", "n", "false", "0", "off"]).then_some(false)
-    }
+fn meaning(text: &str) -> Option<(Stance, bool)> {
+    if text.len() > MAX_LABEL_BYTES { None } else { WORDS.get(&*simplified(text)).copied() }
 }
 
 /// Only its letters and digits, in lower case.

@@ -265,3 +265,11 @@ fn a_local_files_includes_are_read_once_and_watched_and_a_downloads_are_not_foll
     proxy.sandbox.write("more/domains", "c.test\ne.test\n");
     eventually("the included file's change is in force", || proxy.blocks("e.test"));
 }
+
+#[test]
+fn what_reverses_a_list_is_seen_however_late_or_wherever_it_is() {
+    let rows: String = (0..20_000).map(|n| format!("http://h{n}.test/,1\n")).collect();
+    Sandbox::new("", format!("url,label\n{rows}http://good.test/,0\n")).run("lists").fails_with(&["column 2 says yes"]);
+    let both = zipped(&[("blacklist.txt", "a.test\n"), ("whitelist.txt", "b.test\n")]);
+    Sandbox::new("", both).run("lists").fails_with(&["whitelist.txt", "its name says the opposite"]);
+}

@@ -35,13 +35,16 @@ fn an_allow_list_for_reading_opens_no_upload_and_no_tunnel() {
 }
 
 #[test]
-fn under_default_block_a_block_for_one_method_is_narrower_than_an_allow_for_all() {
+fn under_default_block_a_condition_makes_a_block_narrower_than_an_allow_for_the_same_host() {
     let lists = "[[list]]\npath = 'ok.txt'\naction = 'allow'\n[[list]]\npath = 'no.txt'\nmethods = ['POST']";
     let sandbox = Sandbox::new(&format!("default = 'block'\n{lists}"), "");
     sandbox.write("ok.txt", "hub.test\n");
     sandbox.write("no.txt", "hub.test\n");
     sandbox.assert_verdicts("--method POST", &["http://hub.test/"], &[]);
     sandbox.assert_verdicts("", &[], &["http://hub.test/"]);
+    sandbox.write("ads.txt", "||hub.test^$script\n");
+    sandbox.write("ok.txt", "hub.test\ncdn.hub.test\n");
+    sandbox.assert_verdicts("--type script", &["http://hub.test/"], &["http://cdn.hub.test/"]);
 }
 
 #[test]

@@ -301,6 +301,21 @@ fn the_adblock_crate_agrees_on_what_a_browser_asks_for() {
                         "over plain HTTP, the headers leave the type or the page unknown",
                         request.url.starts_with("http:") && their_rule.contains('$'),
                     ),
+                    (
+                        "a prefetch and a script's own no-cors request have the same headers",
+                        request.kind == "other" && their_rule.contains("other"),
+                    ),
+                    (
+                        "a pattern with no conditions blocks a page that is opened too",
+                        request.kind == "document"
+                            && !ours.is_empty()
+                            && !ours.contains('$')
+                            && theirs.filter.is_none(),
+                    ),
+                    (
+                        "an exception for frames does not hold for a page that is opened",
+                        request.kind == "document" && theirs.exception.is_some() && their_rule.contains("$subdocument"),
+                    ),
                 ],
             );
         }

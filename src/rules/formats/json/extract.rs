@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Read};
 
 use super::walk::{Listener, walk};
 use super::{ARRAY, Field, Json, key, keys};
-use crate::rules::formats::csv::{HEADINGS, holds_rule};
-use crate::rules::formats::stance::simplified;
+use crate::rules::formats::columns::{Column, FlagTally, RULE_HEADINGS, holds_rule};
+use crate::rules::formats::stance::{Stance, simplified};
 use crate::rules::{Skip, Unreadable};
 
 /// Values wait for the end of the objects around them, whose later fields may object. No more than this wait.
@@ -17,22 +17,29 @@ const MAX_RULE_BYTES: usize = 256 << 10;
 /// Those of MISP's types that are somewhere a client may go.
 const MISP_TYPES: [&str; 7] = ["domain", "hostname", "url", "ip-dst", "domain|ip", "hostname|port", "ip-dst|port"];
 
+/// Data sets mark their rows with these, and do not say which way.
+const LABELS: [&str; 5] = ["label", "class", "result", "flag", "status"];
+
 /// One value of the rule field.
 pub struct Item {
     pub line: u64,
     pub text: String,
     pub objection: Option<Skip>,
+    /// How many objects it is in.
+    depth: usize,
 }
 
 #[derive(Default)]
 struct Object {
     first_item: usize,
-    /// The item that is one of its own fields.
-    own_item: Option<usize>,
+    /// One of its own fields is a rule, so that rule should wait for the others.
+    is_record: bool,
     /// To everything in it.
     objection: Option<Skip>,
-    /// To its own item.
+    /// To its own fields, and not to the objects in it.
     own_objection: Option<Skip>,
+    port: String,
+    path: String,
     misp_type: Option<&'static str>,
     has_let_go: bool,
 }
@@ -45,6 +52,8 @@ struct Extractor<'e> {
     visit: &'e mut dyn FnMut(Item) -> bool,
     is_field_seen: bool,
     has_values: bool,
+    /// For each of [`LABELS`].
+    labels: [FlagTally; LABELS.len()],
 }
 
 #[derive(Default)]
@@ -65,10 +74,16 @@ impl Json {
             visit,
             is_field_seen: false,
             has_values: false,
+            labels: Default::default(),
         };
         walk(&mut Tracked { input, position }, &mut extractor)
             .map_err(|error| Unreadable::InvalidJson(error.to_string()))?;
         let _ = extractor.let_go();
+        if !self.reader.is_lenient
+            && let Some(label) = extractor.labels.iter().position(|tally| tally.is_divided())
+        {
+            return Err(Unreadable::UnexplainedField { flags: LABELS[label].into(), rules: self.field_name() });
+        }
         if extractor.has_values && !extractor.is_field_seen && !matches!(self.field, Field::Misp) {
             return Err(Unreadable::NoSuchField(self.field_name()));
         }
@@ -89,13 +104,13 @@ impl Json {
     /// Whether it is in a part of the file such as `"allow": [...]`, which the settings have not asked for.
     fn is_under_contrary_key(&self, path: &[String]) -> bool {
         let named = if let Field::Named(names) = &self.field { names.len() } else { 0 };
-        keys(path).skip(named).any(|key| self.stance.is_contradicted_by(key))
+        keys(path).skip(named).any(|key| self.reader.stance.is_contradicted_by(key))
     }
 
     /// A second array of hosts beside the chosen one must not go unseen.
     fn is_stray(&self, path: &[String], text: &str) -> bool {
         matches!(self.field, Field::Found(_, depth) if depth == path.len())
-            && HEADINGS.contains(&simplified(key(path)).as_str())
+            && RULE_HEADINGS.split_whitespace().any(|known| simplified(key(path)).starts_with(known))
             && holds_rule(text)
     }
 }
@@ -104,52 +119,69 @@ impl Extractor<'_> {
     fn wait(&mut self, text: &str, objection: Option<Skip>) {
         let objection = objection.or((text.len() > MAX_RULE_BYTES).then_some(Skip::Malformed));
         let text = text[..text.floor_char_boundary(MAX_RULE_BYTES)].into();
-        self.waiting.push(Item { line: self.position.line_breaks.get() + 1, text, objection });
+        self.waiting.push(Item { line: self.position.line_breaks.get() + 1, text, objection, depth: self.open.len() });
     }
 
     fn note_field(&mut self, name: &str, text: &str) -> Result<(), &'static str> {
+        if let Some(label) = LABELS.iter().position(|label| label.eq_ignore_ascii_case(name)) {
+            self.labels[label].count(text);
+        }
         let Some(object) = self.open.last_mut() else { return Ok(()) };
-        let stance = self.json.stance;
         if matches!(self.json.field, Field::Misp) && name == "type" {
             object.misp_type = MISP_TYPES.into_iter().find(|known| *known == text);
         }
-        match stance.objection(&simplified(name), text) {
-            Some(Skip::Contrary) if object.has_let_go => {
+        let column = Column::headed(name);
+        // An API says so of its answer.
+        let is_success = column == Column::Status && !object.is_record && matches!(text, "ok" | "success");
+        match (column, self.json.reader.objection(column, text).filter(|_| !is_success)) {
+            (Column::Port, _) => text.clone_into(&mut object.port),
+            (Column::Path, _) => text.clone_into(&mut object.path),
+            (Column::Action | Column::Flag { .. } | Column::Enabled(_), Some(_)) if object.has_let_go => {
                 return Err("a field reverses the meaning of the many before it");
             }
-            Some(Skip::Contrary) => object.objection = Some(Skip::Contrary),
-            None if stance.is_contradicted_by(text) => object.own_objection = Some(Skip::Contrary),
-            other => object.own_objection = object.own_objection.or(other),
+            (Column::Action | Column::Flag { .. } | Column::Enabled(_), objection) => {
+                object.objection = object.objection.or(objection);
+            }
+            (_, objection) => object.own_objection = object.own_objection.or(objection),
         }
         Ok(())
     }
 
+    /// As in `"tags": ["whitelist"]` or `"action": {"type": "allow"}`. `owner` counts the objects from the innermost.
+    fn note_nested_word(&mut self, text: &str, owner: usize) {
+        if Stance::of_plain_word(text) == Some(self.json.reader.stance.opposite())
+            && let Some(object) = self.open.iter_mut().nth_back(owner)
+        {
+            object.own_objection = Some(Skip::Contrary);
+        }
+    }
+
     fn let_go(&mut self) -> Result<(), &'static str> {
-        for object in &mut self.open {
-            object.apply(&mut self.waiting, &self.json.field);
-            *object = Object { objection: object.objection, has_let_go: true, ..Object::default() };
+        for (at, object) in self.open.iter_mut().enumerate() {
+            object.apply(&mut self.waiting, at + 1, self.json);
+            object.first_item = 0;
+            object.has_let_go = true;
         }
         if self.waiting.drain(..).all(&mut self.visit) { Ok(()) } else { Err("reading was stopped") }
     }
 }
 
 impl Object {
-    fn apply(&self, items: &mut [Item], field: &Field) {
-        if let Some(own) = self.own_item.map(|at| &mut items[at]) {
-            own.objection = own.objection.or(self.own_objection);
-            match (field, self.misp_type) {
-                (Field::Misp, None) => own.objection = Some(Skip::OtherIndicator),
-                (_, Some("domain|ip")) => own.text.truncate(own.text.find('|').unwrap_or(own.text.len())),
-                (_, Some("ip-dst|port")) if own.text.contains(':') => {
-                    own.text = format!("[{}", own.text.replace('|', "]:"))
-                }
-                (_, Some("hostname|port" | "ip-dst|port")) => own.text = own.text.replace('|', ":"),
-                _ => {}
+    fn apply(&self, items: &mut [Item], depth: usize, json: &Json) {
+        for item in &mut items[self.first_item..] {
+            item.objection = item.objection.or(self.objection);
+            if item.depth != depth {
+                continue;
             }
-        }
-        if self.objection.is_some() {
-            for item in &mut items[self.first_item..] {
-                item.objection = item.objection.or(self.objection);
+            item.objection = item.objection.or(self.own_objection);
+            let text = &mut item.text;
+            match (&json.field, self.misp_type) {
+                (Field::Misp, None) => item.objection = Some(Skip::OtherIndicator),
+                (_, Some("domain|ip")) => text.truncate(text.find('|').unwrap_or(text.len())),
+                (_, Some("ip-dst|port")) if text.contains(':') => *text = format!("[{}", text.replace('|', "]:")),
+                (_, Some("hostname|port" | "ip-dst|port")) => *text = text.replace('|', ":"),
+                _ if self.port.is_empty() && self.path.is_empty() => {}
+                _ => *text = json.reader.narrowed(std::mem::take(text), &self.port, &self.path),
             }
         }
     }
@@ -162,8 +194,9 @@ impl Listener for Extractor<'_> {
 
     fn close_object(&mut self) -> Result<(), &'static str> {
         self.position.bytes_since_value.set(0);
-        self.open.pop().unwrap_or_default().apply(&mut self.waiting, &self.json.field);
-        let has_open_item = self.open.iter().any(|object| object.own_item.is_some());
+        let depth = self.open.len();
+        self.open.pop().unwrap_or_default().apply(&mut self.waiting, depth, self.json);
+        let has_open_item = self.open.iter().any(|object| object.is_record);
         if self.waiting.len() >= MAX_WAITING && !has_open_item { self.let_go() } else { Ok(()) }
     }
 
@@ -174,13 +207,18 @@ impl Listener for Extractor<'_> {
         if self.json.selects(path) {
             self.is_field_seen = true;
             if let Some(object) = self.open.last_mut().filter(|_| !is_in_array) {
-                object.own_item = Some(self.waiting.len());
+                object.is_record = true;
             }
             self.wait(text, self.json.is_under_contrary_key(path).then_some(Skip::Contrary));
         } else if !is_in_array {
             self.note_field(key(path), text)?;
+            if path.iter().nth_back(1).is_some_and(|step| step != ARRAY) {
+                self.note_nested_word(text, 1);
+            }
         } else if self.json.is_stray(path, text) {
             self.wait(text, Some(Skip::OtherColumn));
+        } else {
+            self.note_nested_word(text, 0);
         }
         if self.waiting.len() >= 2 * MAX_WAITING { self.let_go() } else { Ok(()) }
     }

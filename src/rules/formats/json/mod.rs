@@ -6,13 +6,13 @@ mod walk;
 
 pub use extract::Item;
 
-use super::stance::Stance;
+use super::columns::RowReader;
 
 /// Which values of a feed are its rules.
 #[derive(Clone)]
 pub struct Json {
     field: Field,
-    stance: Stance,
+    reader: RowReader,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::walk::{Listener, walk};
 use super::{ARRAY, Field, Json, key, keys};
 use crate::rules::Unreadable;
-use crate::rules::formats::csv::{HEADINGS, holds_rule};
+use crate::rules::formats::columns::{RULE_HEADINGS, RowReader, holds_rule, is_foreign};
 use crate::rules::formats::indicator::is_file_hash;
 use crate::rules::formats::stance::{Stance, simplified};
 
@@ -45,12 +45,13 @@ impl Json {
         while !survey.open.is_empty() {
             let _ = survey.close_object();
         }
+        let reader = RowReader { stance, is_lenient: field.is_some() };
         let field = match field {
             None | Some("value") if survey.is_misp => Field::Misp,
             Some(name) => Field::Named(name.split('.').map(String::from).collect()),
             None => survey.choose(stance, sample.trim().lines().count() == 1)?,
         };
-        Ok(Self { field, stance })
+        Ok(Self { field, reader })
     }
 }
 
@@ -67,9 +68,11 @@ impl Survey {
         let rank = |name: &str| {
             let name = simplified(name);
             let says_what_to_do = name.is_empty() || Stance::of_word(&name) == Some(stance);
-            HEADINGS.iter().position(|known| *known == name).or(says_what_to_do.then_some(HEADINGS.len()))
+            RULE_HEADINGS.split_whitespace().position(|known| known == name).or(says_what_to_do.then_some(usize::MAX))
         };
-        let feeds = candidates().filter(|(_, tally)| is_feed(tally));
+        let has_foreign_field =
+            |depth: usize| self.places.keys().any(|(name, other)| *other == depth && is_foreign(name));
+        let feeds = candidates().filter(|((_, depth), tally)| is_feed(tally) && !has_foreign_field(*depth));
         match feeds.filter_map(|((name, depth), _)| Some((*depth, rank(name)?, name))).min() {
             Some((depth, _, name)) => Ok(Field::Found(name.clone(), depth)),
             None => {
