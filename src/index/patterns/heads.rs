@@ -8,6 +8,7 @@ pub const HEAD_BITS: u32 = 28;
 /// A bitmap is sparse while it fits in the processor's nearest cache, and dense beyond that.
 const SPARSE_WORDS_PER_GRAM: usize = 16;
 const MAX_SPARSE_WORDS: usize = 16 << 10;
+const DENSE_GRAMS_PER_WORD: usize = 2;
 /// Beyond this, a head's bits would not tell all the places apart.
 const MAX_WORDS: usize = 1 << 20;
 const MIN_WORDS: usize = 64;
@@ -18,7 +19,7 @@ pub struct Heads(Vec<u32>);
 
 impl Heads {
     pub fn new(grams: usize) -> Self {
-        let words = (grams * SPARSE_WORDS_PER_GRAM).min(MAX_SPARSE_WORDS).max(grams);
+        let words = (grams * SPARSE_WORDS_PER_GRAM).min(MAX_SPARSE_WORDS).max(grams / DENSE_GRAMS_PER_WORD);
         Self(vec![0; words.next_power_of_two().clamp(MIN_WORDS, MAX_WORDS)])
     }
 

@@ -12,7 +12,7 @@ pub const GRAM_LENGTHS: [usize; 8] = [3, 4, 5, 6, 8, 12, 16, 24];
 const WINDOWS: [(u8, u32); 4] = [(0b1, 3), (0b110, 4), (0b1000, 6), (0b1111_0000, 8)];
 /// Stands for an empty gram among the heads. No URL has these bytes.
 const NO_GRAM: u32 = 0x0102_0304;
-const SLOTS_PER_GRAM: usize = 4;
+const SLOTS_PER_GRAM: usize = 2;
 /// Up to this size there are more, since each one that is shared costs a probe of the filter.
 const MAX_SPARSE_SLOTS: usize = 128 << 10;
 const SPARSE_SLOTS_PER_GRAM: usize = 16;
