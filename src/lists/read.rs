@@ -8,10 +8,11 @@ use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::archive::{self, read_tar, read_zip};
+use super::fingerprint::stamp;
 use super::layout::{Files, Member, Role};
 use super::lines::{Lines, unpacked};
 use super::own::{OwnParser, Scope};
-use super::report::{Report, excerpt};
+use super::report::{Report, Skipped, excerpt};
 use crate::config::{List, STARTER_LIST, Source};
 use crate::rules::{Format, Options, Parser, Rule, Skip, Stance, Unreadable, included_path};
 
@@ -65,12 +66,16 @@ pub(super) fn read(
 /// Whether a file with no rules is one that people have emptied, and not one that is misread.
 /// Refusing such an allow list would leave access open.
 fn is_emptied(list: &List, report: &Report) -> bool {
-    let mut skipped = report.skipped.iter().filter(|(reason, _)| **reason != Skip::Boilerplate);
-    let has_only_title = skipped.all(|(reason, skipped)| *reason == Skip::Malformed && skipped.count == 1);
+    let is_deliberate = |reason: &Skip| matches!(reason, Skip::Boilerplate | Skip::Contrary | Skip::OtherPolicy);
+    let mut lost = report.skipped.iter().filter(|(reason, _)| !is_deliberate(reason));
     match list.source {
         Source::Own(_) => true,
-        Source::Path(_) => list.options.allows && has_only_title,
-        Source::Subscription(_) | Source::Starter => false,
+        Source::Path(_) => {
+            let is_title = |(reason, skipped): (&Skip, &Skipped)| *reason == Skip::Malformed && skipped.count == 1;
+            list.options.allows && lost.all(is_title)
+        }
+        Source::Subscription(_) => list.options.allows && lost.next().is_none(),
+        Source::Starter => false,
     }
 }
 
@@ -99,6 +104,7 @@ impl Reader<'_> {
         let input = &mut Cursor::new(start).chain(input);
         if is_tar || is_zip {
             let (again, categories) = (File::open(&member.path)?, &self.list.categories);
+            ensure!(stamp(&again.metadata()?) == stamp(&member.metadata), Changed);
             let visit: archive::Visit = &mut |role, input| self.document(role, input);
             let ignored = if is_zip {
                 read_zip(again, categories, visit)?
@@ -200,11 +206,10 @@ impl Reader<'_> {
                 walked?;
             }
         }
-        // As for `whitelist.txt` beside `blacklist.txt`.
-        let stance = Stance::of_list(self.list.options.allows);
-        let says_otherwise = Stance::in_label(file.rsplit('/').next().unwrap_or(file)).eq([stance.opposite()]);
         ensure!(
-            !says_otherwise || format != Format::Auto || report.rules - report.exceptions == taken_before,
+            format != Format::Auto
+                || !role.is_named_against(self.list)
+                || report.rules - report.exceptions == taken_before,
             "its name says the opposite of the list's `action`; make it a list of its own, or set `format` to take it"
         );
         let is_emptied = report.rules == rules_before && is_emptied(self.list, report);
@@ -220,6 +225,12 @@ impl Reader<'_> {
 }
 
 impl Role {
+    /// As `whitelist.txt` is, in a block list's folder.
+    fn is_named_against(&self, list: &List) -> bool {
+        let file = self.name.rsplit('/').next().unwrap_or_default();
+        Stance::in_label(file).eq([Stance::of_list(list.options.allows).opposite()])
+    }
+
     /// Whether the line includes a file that is read as a part of this list.
     fn follows(&self, line: &str) -> bool {
         included_path(line).is_some_and(|path| self.includes.iter().any(|followed| followed == path))

@@ -214,7 +214,7 @@ impl Fit {
         match (says(self.stance), says(self.stance.opposite())) {
             (true, true) if !is_comment => (self.has_agreed_part, self.has_contrary_part) = (true, true),
             (true, false) => self.heading = Some((self.stance, is_comment)),
-            (false, true) if !is_comment || is_only_label(text) => {
+            (false, true) if !is_comment || Stance::is_only_label(text) => {
                 self.heading = Some((self.stance.opposite(), is_comment))
             }
             // Another comment ends what a comment began.
@@ -260,12 +260,4 @@ fn is_heading(line: &str) -> bool {
     let words = line.trim().trim_matches(['[', ']', ':', '=', '-', '*', '"', ' ', ',', ';', '#']);
     let is_text = words.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '\t' | ',' | ';' | '&' | '\''));
     is_text && !words.starts_with(|c: char| c.is_ascii_digit()) && words.split_whitespace().count() <= MAX_HEADING_WORDS
-}
-
-/// As in `Allowed` or `Sites to allow`, and not `Allow the cookie banner`.
-fn is_only_label(heading: &str) -> bool {
-    const FILLERS: &str = "sites domains hosts urls list to the always do not never";
-    let is_filler = |word: &str| FILLERS.split(' ').any(|filler| filler.eq_ignore_ascii_case(word));
-    let mut words = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.all(|word| is_filler(word) || Stance::of_plain_word(word).is_some())
 }

@@ -104,14 +104,14 @@ impl Parser {
             emit(Ok(rule));
             return Ok(Some(Format::Domains));
         }
-        let (options, mut fit) = (Options { column: None, ..self.options }, self.fit);
+        // Copies, since reading the line borrows the whole parser.
+        let (options, fit) = (Options { column: None, ..self.options }, self.fit);
         let mut seen = Line { text: line.trim(), ..Line::default() };
         let format = self.any_line(line, &mut |outcome| {
             fit.weigh_outcome(&mut seen, &outcome);
             emit(outcome.and_then(|rule| adapt(rule, &options)));
         })?;
-        self.last_evidence = fit.count(&seen, format);
-        self.fit = fit;
+        self.last_evidence = self.fit.count(&seen, format);
         Ok(format)
     }
 

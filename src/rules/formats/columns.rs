@@ -114,6 +114,9 @@ impl RowReader {
 
 impl FlagTally {
     pub fn count(&mut self, cell: &str) {
+        if self.has_other {
+            return;
+        }
         match flag(cell) {
             Some(true) => self.yes += 1,
             Some(false) => self.no += 1,

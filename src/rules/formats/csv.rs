@@ -132,6 +132,9 @@ impl Csv {
             match column {
                 Column::Port => port = other,
                 Column::Path => path = other,
+                // Pi-hole's types are numbers, and its even ones allow.
+                Column::IndicatorType if matches!(&**other, "0" | "2") => self.flags[at].count("no"),
+                Column::IndicatorType if matches!(&**other, "1" | "3") => self.flags[at].count("yes"),
                 Column::Unknown | Column::Status => self.flags[at].count(other),
                 _ => {}
             }

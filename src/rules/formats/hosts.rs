@@ -28,7 +28,8 @@ fn fields(line: &str) -> impl Iterator<Item = &str> {
 pub fn is_entry(line: &str) -> bool {
     let mut fields = fields(line);
     let (Some(address), Some(name)) = (fields.next().and_then(parse_address), fields.next()) else { return false };
-    is_sinkhole(address)
+    // A lone zero is also how a table of numbered names begins.
+    (is_sinkhole(address) && (name.contains('.') || !line.starts_with("0 ") && !line.starts_with("0\t")))
         || is_boilerplate(name)
         || (!line.contains([',', ';'])
             && Host::parse(name).is_ok_and(|host| host.address().is_none() && !host.is_bare_word()))
