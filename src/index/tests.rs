@@ -118,7 +118,7 @@ fn every_pattern_that_matches_is_found_however_it_was_filed() {
     let mut text = |alphabet: &str, lengths: std::ops::Range<usize>| -> String {
         (0..random.usize(lengths)).map(|_| char::from(alphabet.as_bytes()[random.usize(..alphabet.len())])).collect()
     };
-    let mut lines = Vec::new();
+    let mut lines = vec!["||ab*/b*a".to_owned(), "@@||b.a*/ab".to_owned(), "@@/abb/".to_owned() + "*"];
     for _ in 0..150 {
         lines.push(format!("||a.test/{}*", text("aaabbb/*^", 1..30)));
         lines.push(format!("|http://b.a.test/{}|", text("aaabbb/*", 1..9)));

@@ -52,6 +52,10 @@ pub(super) fn adapt<'a>(mut rule: Rule<'a>, options: &Options) -> Result<Rule<'a
             if allows && pattern.anchor.is_none() && (pattern.needs_path() || is_open_ended) {
                 confine_to_host(pattern)?;
             }
+            // A regex that cannot tell where its text ends matches the URL whenever it matches the host.
+            if pattern.subject == Subject::HostOrUrl && !pattern.text.contains(['^', '$', '\\']) {
+                pattern.subject = Subject::Url;
+            }
             let needs_path = pattern.needs_path();
             if let Some((host, reach)) = &mut pattern.anchor {
                 adjust(host, reach, needs_path);

@@ -54,14 +54,19 @@ fn find_part<'t>(part: &[u8], text: &'t [u8]) -> Option<&'t [u8]> {
     }
 }
 
-fn find_literal(literal: &[u8], text: &[u8]) -> Option<usize> {
+#[inline]
+pub fn find_literal(literal: &[u8], text: &[u8]) -> Option<usize> {
     // Below this, preparing a proper search costs more than it saves.
     const LONG_TEXT_BYTES: usize = 512;
+    if literal.is_empty() {
+        return Some(0);
+    }
     if text.len() >= LONG_TEXT_BYTES {
         return memchr::memmem::find(text, literal);
     }
     let middle = literal.len() / 2;
-    memchr::memchr_iter(literal[middle], text.get(middle..)?).find(|&at| text[at..].starts_with(literal))
+    memchr::memchr_iter(literal[middle], text.get(middle..=middle + text.len().checked_sub(literal.len())?)?)
+        .find(|&at| text[at..].starts_with(literal))
 }
 
 fn is_separator(byte: u8) -> bool {

@@ -88,6 +88,9 @@ impl Pattern {
 
     pub fn regex(subject: Subject, source: &str, written: &str) -> Result<Self, Skip> {
         let regex = compile_regex(source, false)?;
+        if source.contains('#') && needs_fragment(source) {
+            return Err(Skip::Fragment);
+        }
         let mut unrelated = UrlText::default();
         unrelated.set(Scheme::Http, "q.qq", None, "/", false);
         let pattern = Self { syntax: Syntax::Regex, ..Self::glob(subject, source, written) };
@@ -148,6 +151,14 @@ pub fn compile_regex(source: &str, match_case: bool) -> Result<Regex, Skip> {
 pub fn regex_literals(source: &str) -> Vec<Vec<u8>> {
     let literals = syntax::parse_with(source, &regex_syntax(true)).map_or(Vec::new(), |hir| required_literals(&hir));
     literals.iter().map(|literal| literal.to_ascii_lowercase()).collect()
+}
+
+fn needs_fragment(source: &str) -> bool {
+    let has_mark = |part: &Hir| matches!(part.kind(), HirKind::Literal(literal) if literal.0.contains(&b'#'));
+    syntax::parse_with(source, &regex_syntax(true)).is_ok_and(|hir| match hir.kind() {
+        HirKind::Concat(parts) => parts.iter().any(has_mark),
+        _ => has_mark(&hir),
+    })
 }
 
 fn regex_syntax(match_case: bool) -> syntax::Config {

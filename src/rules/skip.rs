@@ -17,7 +17,7 @@ pub enum Skip {
     Modifier,
     #[error("inside a browser-specific !#if block")]
     Conditional,
-    #[error("differs from the whole host only by a #fragment, which a proxy never sees")]
+    #[error("depends on a #fragment, which a proxy never sees")]
     Fragment,
     #[error("scheme other than http or https")]
     Scheme,

@@ -13,6 +13,8 @@ use crate::rules::{Conditions, Pattern, Subject, Syntax, regex_literals};
 const MIN_GRAM_BYTES: usize = GRAM_LENGTHS[0];
 /// Text that most URLs hold, and that rules nothing out.
 const COMMON: [&[u8]; 3] = [b"https://www.", b"http://www.", b".com/"];
+/// So few wildcards with no host are quicker to try on every URL than to sift it for.
+const MAX_TRIED_FLOATING: usize = 8;
 const HEAD_BYTES: usize = 4;
 const HEAD_COUNTERS: usize = 1 << 17;
 const COUNTERS_PER_BYTE: usize = 8;
@@ -21,6 +23,7 @@ const MAX_COUNTERS: usize = 8 << 20;
 pub struct Filer {
     spool: BufWriter<SpooledTempFile>,
     floating: usize,
+    has_floating_regex: bool,
     hosted: usize,
     literal_bytes: usize,
     has_pages: bool,
@@ -47,6 +50,7 @@ impl Filer {
         Self {
             spool: BufWriter::new(tempfile::spooled_tempfile_in(1 << 20, scratch_folder)),
             floating: 0,
+            has_floating_regex: false,
             hosted: 0,
             literal_bytes: 0,
             has_pages: false,
@@ -82,9 +86,9 @@ impl Filer {
             Filed::Here(record)
         } else {
             let number = self.residents.len() as u32;
-            let anchor = pattern.anchor.as_ref().map_or(String::new(), |(host, _)| host.to_string());
-            self.residents.push(Resident { anchor, record: record.into_owned(), regex: Default::default() });
+            self.residents.push(Resident::new(pattern.anchor.as_ref().map_or("", |(host, _)| host.as_str()), record));
             self.unfiled.extend(ways.is_empty().then_some(number));
+            self.has_floating_regex |= !ways.is_empty() && home.is_empty() && class.1 == Area::Url;
             Filed::Resident(number)
         };
         let value = postcard::to_stdvec(&filed).map_err(io::Error::other)?;
@@ -127,14 +131,22 @@ impl Filer {
             Ok(())
         })?;
         let (mut floating, mut hosted) = (Sieve::new(self.floating), Sieve::new(self.hosted));
+        let tries_floating = self.floating <= MAX_TRIED_FLOATING && !self.has_floating_regex;
+        let mut tried = Vec::new();
         self.replay(|waiting, seed| {
+            if tries_floating && waiting.is_floating() {
+                tried.extend(Patterns::decode(waiting.value).flatten().map(|record| Resident::new("", record)));
+                return Ok(());
+            }
             let rank = |gram: &&[u8]| (commonness(gram, shares[counter(seed, gram)]), head_shares[head_counter(gram)]);
             let gram = waiting.grams().min_by_key(rank).unwrap_or_default();
             let sieve = if waiting.is_floating() { &mut floating } else { &mut hosted };
             sieve.add(seed, gram);
             file(waiting.home, waiting.class, gram, waiting.value)
         })?;
-        let Self { has_pages, has_names, has_grants, residents, unfiled, .. } = self;
+        let Self { has_pages, has_names, has_grants, mut residents, mut unfiled, .. } = self;
+        unfiled.extend((residents.len() as u32..).take(tried.len()));
+        residents.append(&mut tried);
         Ok(Patterns { floating, hosted, has_pages, has_names, has_grants, residents, unfiled })
     }
 

@@ -37,7 +37,7 @@ pub struct Patterns {
     pub has_grants: bool,
     /// The table refers to these by number.
     residents: Vec<Resident>,
-    /// The residents that nothing can be filed under, and that every request must try.
+    /// The residents that are filed under nothing, and that every request must try.
     unfiled: Vec<u32>,
 }
 
@@ -46,6 +46,8 @@ pub struct Patterns {
 struct Resident {
     /// The host that it is tied to, or nothing.
     anchor: String,
+    /// Text that the host of every match has in it. It may be empty.
+    host_text: String,
     #[serde(deserialize_with = "record::owned")]
     record: Record<'static>,
     /// Compiled on first use, since most regexes never get that far.
@@ -102,6 +104,11 @@ impl Patterns {
 }
 
 impl Resident {
+    fn new(anchor: &str, record: Record) -> Self {
+        let host_text = record.host_text().to_ascii_lowercase();
+        Self { anchor: anchor.into(), host_text, record: record.into_owned(), regex: OnceLock::new() }
+    }
+
     #[inline]
     fn regex(&self) -> Option<&Compiled> {
         let compile = || {

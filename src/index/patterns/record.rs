@@ -94,6 +94,14 @@ impl<'a> Record<'a> {
             && DEFAULT_PORTS.iter().any(|port| self.text.contains(port))
     }
 
+    /// The start of a wildcard that begins in the host, for as long as that could not have left it.
+    pub(super) fn host_text(&self) -> &str {
+        let starts_in_host =
+            self.syntax == Syntax::Glob && matches!(self.subject, Subject::UrlFromLabel | Subject::UrlFromHost);
+        let is_in_name = |c: char| starts_in_host && (c.is_ascii_alphanumeric() || c == '.' || c == '-');
+        self.text.split(|c| !is_in_name(c)).next().unwrap_or_default()
+    }
+
     pub(super) fn into_owned(self) -> Record<'static> {
         let written = match self.written {
             Written::AsAdblock => Written::AsAdblock,

@@ -73,7 +73,7 @@ impl PatternSearch<'_, '_> {
     pub fn run(mut self, homes: &[Home]) -> Result<(), Error> {
         BUFFERS.with_borrow_mut(|Buffers { views, keys, residents }| {
             let mut budget = Budget::new(self.search.wait);
-            views.set(self.target);
+            views.forget();
             self.gather(homes, views, keys, &mut budget)?;
             residents.clear();
             for (key, home) in keys.distinct() {
@@ -118,15 +118,18 @@ impl PatternSearch<'_, '_> {
             });
             Ok::<_, Error>(())
         };
-        for url in views.searched(self.target) {
-            scan(&patterns.floating, Home::anywhere(Class(self.role, Area::Url)), url.whole())?;
-            for &home in homes.iter().filter(|home| home.class.1 == Area::Url) {
-                scan(&patterns.hosted, home, url.after_host())?;
+        let url_homes = || homes.iter().filter(|home| home.class.1 == Area::Url);
+        if !patterns.floating.is_empty() || url_homes().next().is_some() {
+            for url in views.searched(self.target) {
+                scan(&patterns.floating, Home::anywhere(Class(self.role, Area::Url)), url.whole())?;
+                for &home in url_homes() {
+                    scan(&patterns.hosted, home, url.after_host())?;
+                }
             }
         }
         let names = patterns.has_names.then(|| Home::anywhere(Class(self.role, Area::Host)));
         for home in homes.iter().copied().filter(|home| home.class.1 == Area::Host).chain(names) {
-            scan(&patterns.hosted, home, views.host())?;
+            scan(&patterns.hosted, home, views.with_host(self.target).host())?;
         }
         if patterns.has_pages
             && let Some(page) = self.search.fetch.and_then(|fetch| fetch.page(self.target))
@@ -149,6 +152,8 @@ impl PatternSearch<'_, '_> {
         let (target, host) = (self.target, self.target.host.as_str());
         budget.spend(record.conditions.as_ref().map_or(0, Conditions::size) * CONDITION_COST + TRY_COST)?;
         if record.reach.is_some_and(|reach| !reach.includes(home == host.len()))
+            || resident
+                .is_some_and(|resident| glob::find_literal(resident.host_text.as_bytes(), host.as_bytes()).is_none())
             || !self.search.meets(target, record.conditions.as_ref())
         {
             return Ok(());

@@ -7,6 +7,7 @@ use crate::rules::{Stretch, UrlText, glob};
 /// A pattern with no port covers every port, so each text of the path comes both without and with an unusual one.
 #[derive(Default)]
 pub struct Views {
+    written: Written,
     /// Not used for a resource that has only one text, as nearly all have.
     resources: ReadingBuffers,
     texts: usize,
@@ -19,9 +20,27 @@ pub struct Views {
     spare: UrlText,
 }
 
+/// How much of the current target is written out. Many are settled by their hosts.
+#[derive(Default, PartialEq)]
+enum Written {
+    #[default]
+    Nothing,
+    Host,
+    All,
+}
+
 impl Views {
+    /// Before each target.
     #[inline]
-    pub fn set(&mut self, target: &Target) {
+    pub fn forget(&mut self) {
+        self.written = Written::Nothing;
+    }
+
+    #[inline]
+    fn write_all(&mut self, target: &Target) {
+        if std::mem::replace(&mut self.written, Written::All) == Written::All {
+            return;
+        }
         (self.texts, self.readings) = match &target.resource {
             Some(resource) if is_its_own_pattern_text(resource) => (1, 1),
             resource => {
@@ -43,14 +62,20 @@ impl Views {
 
     /// Those in which a matching pattern's gram must be. Whatever matches a tunnel matches its first reading.
     #[inline]
-    pub fn searched(&self, target: &Target) -> impl Iterator<Item = &UrlText> {
+    pub fn searched(&mut self, target: &Target) -> impl Iterator<Item = &UrlText> {
+        self.write_all(target);
         let count = if target.resource.is_some() { self.texts } else { 1 };
         self.urls[..count].iter().flat_map(|urls| &urls[..self.ports])
     }
 
+    /// A URL of which only the host is sure to be there.
     #[inline]
-    pub fn host(&self) -> Stretch<'_> {
-        self.urls[0][0].host()
+    pub fn with_host(&mut self, target: &Target) -> &UrlText {
+        if self.written == Written::Nothing {
+            self.written = Written::Host;
+            self.urls[0][0].set(target.scheme, target.host.as_str(), None, "", true);
+        }
+        &self.urls[0][0]
     }
 
     #[inline]
@@ -62,10 +87,11 @@ impl Views {
     /// `test` tries the pattern's text on one stretch of a URL.
     #[inline]
     pub fn matches(&mut self, target: &Target, record: &Record, test: &mut dyn FnMut(&[u8]) -> bool) -> bool {
-        let Self { resources, texts, readings, ports, urls, spare } = self;
         if !record.subject.needs_path() {
-            return record.subject.any(&urls[0][0], test);
+            return record.subject.any(self.with_host(target), test);
         }
+        self.write_all(target);
+        let Self { resources, texts, readings, ports, urls, spare, .. } = self;
         let wanted_ports = if record.names_default_port() { 2 } else { *ports };
         let matches_text = |text: usize| {
             (0..wanted_ports).any(|variant| {
