@@ -101,14 +101,17 @@ impl RowReader {
         objects.then_some(Skip::Contrary)
     }
 
-    /// A host with the path from another cell. In an allow list it takes the port too.
-    pub fn narrowed(self, rule: String, port: &str, path: &str) -> String {
-        if rule.contains(['/', ':', '|']) || !holds_rule(&rule) {
-            return rule;
+    /// A host with the path from another cell. A grant takes the port too, or else is no rule.
+    pub fn narrowed(self, rule: &str, port: &str, path: &str) -> Result<String, Skip> {
+        let port = Some(port).filter(|port| self.stance == Stance::Allow && !matches!(*port, "" | "*"));
+        let path = if path.starts_with('/') { path } else { "" };
+        let is_host = !rule.contains(['/', ':', '|']);
+        match port {
+            Some(port) if is_host => Ok(format!("{rule}:{port}{path}")),
+            Some(_) => Err(Skip::Port),
+            None if is_host && !path.is_empty() && holds_rule(rule) => Ok(format!("{rule}{path}")),
+            None => Ok(rule.into()),
         }
-        let port =
-            if self.stance == Stance::Allow && !matches!(port, "" | "*") { format!(":{port}") } else { String::new() };
-        format!("{rule}{port}{}", if path.starts_with('/') { path } else { "" })
     }
 }
 

@@ -140,7 +140,7 @@ impl Csv {
             }
         }
         let has_stray = self.is_loose && row.iter().any(|other| holds_rule(other));
-        Ok(Some(Row::Rule { cell: self.reader.narrowed(cell, port, path), has_stray }))
+        Ok(Some(self.reader.narrowed(&cell, port, path).map_or_else(Row::NoRule, |cell| Row::Rule { cell, has_stray })))
     }
 
     pub fn finish(&self) -> Result<(), Unreadable> {

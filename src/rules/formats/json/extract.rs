@@ -181,7 +181,10 @@ impl Object {
                 (_, Some("ip-dst|port")) if text.contains(':') => *text = format!("[{}", text.replace('|', "]:")),
                 (_, Some("hostname|port" | "ip-dst|port")) => *text = text.replace('|', ":"),
                 _ if self.port.is_empty() && self.path.is_empty() => {}
-                _ => *text = json.reader.narrowed(std::mem::take(text), &self.port, &self.path),
+                _ => match json.reader.narrowed(text, &self.port, &self.path) {
+                    Ok(narrowed) => *text = narrowed,
+                    Err(reason) => item.objection = Some(reason),
+                },
             }
         }
     }
