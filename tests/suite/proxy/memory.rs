@@ -44,11 +44,12 @@ fn assert_each_holds(kilobytes: usize, stall: impl Fn(&Running) -> Wire) {
     let before = proxy.heap_kilobytes();
     let wires: Vec<_> = (0..CLIENTS).map(|_| stall(&proxy)).collect();
     await_standstill(&proxy);
-    assert_eq!(proxy.metric("connections"), CLIENTS as f64);
-    // What has been freed is handed back every three seconds.
-    std::thread::sleep(Duration::from_secs(4));
-    let each = proxy.heap_kilobytes().saturating_sub(before) / CLIENTS;
-    assert!(each <= kilobytes, "{each} KB");
+    // What has been freed is handed back every three seconds, or later on a busy machine.
+    eventually(&format!("each holds at most {kilobytes} KB"), || {
+        let each = proxy.heap_kilobytes().saturating_sub(before) / CLIENTS;
+        assert_eq!(proxy.metric("connections"), CLIENTS as f64);
+        each <= kilobytes
+    });
     wires.iter().for_each(Wire::reset_on_close);
     drop(wires);
     eventually("the memory is back", || proxy.heap_kilobytes() < before + 2000);
