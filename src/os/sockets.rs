@@ -16,8 +16,8 @@ pub fn send_room(socket: impl AsFd) -> Option<usize> {
         if unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, out, &mut length) } == 0 {
             let [capacity, queued] =
                 [libc::SK_MEMINFO_SNDBUF, libc::SK_MEMINFO_WMEM_QUEUED].map(|at| counters[at as usize]);
-            // The rest goes on the kernel's own bookkeeping.
-            return Some(capacity.saturating_sub(queued) as usize / 4 * 3);
+            // The kernel counts its own bookkeeping too, which can take as much again.
+            return Some(capacity.saturating_sub(queued) as usize / 2);
         }
     }
     None

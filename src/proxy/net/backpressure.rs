@@ -11,7 +11,7 @@ use super::stream::Stream;
 use crate::os::sockets::send_room;
 
 /// So much may be queued whatever the room.
-const MIN_WINDOW_BYTES: usize = 12 << 10;
+const MIN_WINDOW_BYTES: usize = 4 << 10;
 /// A step may pass its window by a piece, so a smaller one that does not fit shows nothing.
 const MAX_OVERSHOOT_BYTES: usize = 64 << 10;
 pub const MAX_WINDOW_BYTES: usize = 255 << 10;

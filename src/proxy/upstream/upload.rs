@@ -227,6 +227,9 @@ impl UploadAttempt {
     fn poll_paced(&mut self, cx: &mut Context, origin: &Backpressure) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let client = &self.progress.activity;
         if self.gathered.is_empty() {
+            if origin.is_blocked() {
+                self.gathered.shrink_to_fit();
+            }
             ready!(origin.poll_ready());
         }
         while self.gathered.len() < MAX_GATHERED_PIECES && (self.gathered.is_empty() || origin.room() > Some(0)) {
