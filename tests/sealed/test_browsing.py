@@ -84,8 +84,9 @@ class Browsing(Case):
         # Or one page's scripts could be the next one's, from the cache.
         for command, parameters in (("enable", {}), ("setCacheDisabled", {"cacheDisabled": True})):
             browser.call("/goog/cdp/execute", {"cmd": f"Network.{command}", "params": parameters})
-        for scheme in ("https", "http"):
-            for host, ran in (("video.site.test", "ran: player"), ("news.site.test", "ran:")):
+        # Over plain HTTP a script cannot be told from a font, so the exception is not met.
+        for scheme, on_video_site in (("https", "ran: player"), ("http", "ran:")):
+            for host, ran in (("video.site.test", on_video_site), ("news.site.test", "ran:")):
                 browser.visit(f"{scheme}://{host}/files/page.html")
                 self.assertEqual(browser.evaluate("ran.innerText"), ran, f"{scheme} {host}")
             browser.click("Visit")

@@ -227,7 +227,7 @@ class Dashboard(Case):
     def test_every_view_draws_empty_and_busy_and_shows_markup_as_text(self) -> None:
         markup = "<img src=x onerror=document.title=1>"
         (self.folder / "trackers.txt").write_text(
-            f"||metrics.test^\n||cdn.test/pixel/\n||x.test^${markup}\n||b.test^$script\n"
+            f"||metrics.test^\n||cdn.test/pixel/\n||x.test^${markup}\n||b.test^$popup\n"
         )
         self.start("ads.test\nbanners.test\npopups.test\n", "[[list]]\npath = 'trackers.txt'")
         # Not through the proxy, whose log would show the browser's own requests.
