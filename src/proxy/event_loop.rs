@@ -11,6 +11,7 @@ use super::limits::Eviction;
 use super::upstream::pool;
 use super::worker::{Order, Worker};
 use super::{accept, connection};
+use crate::os::memory::release_heap_end;
 
 const MAX_TICK: Duration = Duration::from_secs(1);
 /// An eviction reads every connection's state, so those that are ordered within this time are done together.
@@ -72,6 +73,7 @@ async fn keep_time(worker: &'static Worker) {
         if last_sweep.elapsed() >= MAX_TICK {
             last_sweep = Instant::now();
             pool::sweep();
+            release_heap_end();
         }
     }
 }
