@@ -131,7 +131,7 @@ impl Builder {
         let [blocks, openings] = self.patterns;
         let patterns = [blocks.finish(&mut file_pattern)?, openings.finish(&mut file_pattern)?];
         let mut out = BufWriter::with_capacity(256 << 10, file);
-        let mut table = TableWriter::new(&mut out, identity);
+        let mut table = TableWriter::new(&mut out, identity, self.records);
         let mut hashes = Hashes::new(&self.scratch_folder);
         let mut done = 0u64;
         self.sorter.finish(|record| {
@@ -160,6 +160,8 @@ struct Hashes {
     spool: BufWriter<SpooledTempFile>,
     count: u64,
     last: u64,
+    /// The length and the hash of the last key's first label. Sorted keys share it by the million.
+    top_label: Option<(usize, u64)>,
 }
 
 impl Hashes {
@@ -168,6 +170,7 @@ impl Hashes {
             spool: BufWriter::with_capacity(64 << 10, tempfile::spooled_tempfile_in(1 << 20, folder)),
             count: 0,
             last: 0,
+            top_label: None,
         }
     }
 
@@ -180,11 +183,22 @@ impl Hashes {
         self.spool.write_all(&hash.to_ne_bytes())
     }
 
+    #[inline]
+    fn name_hash(&mut self, name: &[u8], shared: usize) -> u64 {
+        if let Some((length, hash)) = self.top_label.filter(|(length, _)| shared > *length) {
+            return name[length + 1..].split(|&byte| byte == b'.').fold(hash, key::child_hash);
+        }
+        // An address is one label, whatever its dots.
+        let dot = memchr::memchr(b'.', name).filter(|_| name[0].is_ascii_alphabetic());
+        self.top_label = dot.map(|dot| (dot, key::name_hash(&name[..dot])));
+        key::name_hash(name)
+    }
+
     /// `shared` bytes of the key are also the previous key's, so the steps within them are already in.
     #[inline]
     fn add_record(&mut self, key: &[u8], value: &[u8], shared: usize) -> io::Result<()> {
         let (name, path) = key::split(key);
-        let name_hash = key::name_hash(name);
+        let name_hash = self.name_hash(name, shared);
         match path {
             [] => self.add(Claim::from(Value::reach_of(value).ok_or(io::ErrorKind::InvalidData)?).hash(name_hash)),
             [READING_MARK] => self.add(Claim::NeedsReading.hash(name_hash)),

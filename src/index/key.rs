@@ -39,19 +39,22 @@ pub fn reversed(host: &Host) -> Reversed {
     reversed
 }
 
-/// `out` is as long as the name. Labels are short, so copying by the byte beats a call for each.
+/// `out` is as long as the name.
 #[inline]
 fn reverse_labels(host: &Host, out: &mut [u8]) -> usize {
     if host.address().is_some() {
         return 0;
     }
-    let (mut places, mut labels) = (out.iter_mut(), 0);
-    for label in host.as_str().as_bytes().rsplit(|&byte| byte == b'.') {
-        for (&byte, place) in label.iter().chain(b".").zip(&mut places) {
-            *place = byte;
-        }
+    let name = host.as_str().as_bytes();
+    let (mut start, mut labels) = (0, 1);
+    for dot in memchr::memchr_iter(b'.', name) {
+        let place = name.len() - dot;
+        out[place - 1] = b'.';
+        out[place..name.len() - start].copy_from_slice(&name[start..dot]);
+        start = dot + 1;
         labels += 1;
     }
+    out[..name.len() - start].copy_from_slice(&name[start..]);
     labels.min(DEPTHS - 1)
 }
 

@@ -1,9 +1,10 @@
 //! Remembers what the table said about recent keys, since the same few hosts are blocked all day.
 //! A slot holds the whole key, so a remembered answer is as exact as a fresh one.
 
+use std::sync::OnceLock;
+
 use arrayvec::ArrayVec;
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
 const WAYS: usize = 4;
 /// Most keys fit in a cache line with their values, and 2 MiB holds this many.
@@ -22,7 +23,11 @@ pub struct KeyCache {
     large: Sets<LARGE_SLOT_BYTES>,
 }
 
-struct Sets<const BYTES: usize>(Box<[Mutex<[Slot<BYTES>; WAYS]>]>);
+struct Sets<const BYTES: usize> {
+    count: usize,
+    /// Made for the first key of this size, since most tables have keys of only one.
+    sets: OnceLock<Box<[Mutex<[Slot<BYTES>; WAYS]>]>>,
+}
 
 #[derive(Clone, Copy)]
 struct Slot<const BYTES: usize> {
@@ -60,15 +65,14 @@ impl KeyCache {
 
     /// Fills `values`, if the key is remembered.
     #[inline]
-    pub fn get(&self, key: &[u8], values: &mut Values) -> bool {
-        let hash = xxh3_64(key);
-        self.small.get(hash, key, values) || self.large.get(hash, key, values)
+    pub fn get(&self, key: &[u8], hash: u64, values: &mut Values) -> bool {
+        self.small.get(key, hash, values) || self.large.get(key, hash, values)
     }
 
-    pub fn put(&self, key: &[u8], values: &Values) {
+    pub fn put(&self, key: &[u8], hash: u64, values: &Values) {
         match key.len() + values.0.len() {
-            length if length <= SMALL_SLOT_BYTES => self.small.put(key, values),
-            length if length <= LARGE_SLOT_BYTES => self.large.put(key, values),
+            length if length <= SMALL_SLOT_BYTES => self.small.put(key, hash, values),
+            length if length <= LARGE_SLOT_BYTES => self.large.put(key, hash, values),
             _ => {}
         }
     }
@@ -76,20 +80,21 @@ impl KeyCache {
 
 impl<const BYTES: usize> Sets<BYTES> {
     fn new(slots: usize) -> Self {
-        let free = Slot { key_length: 0, length: 0, bytes: [0; BYTES] };
-        Self((0..slots.max(WAYS) / WAYS).map(|_| Mutex::new([free; WAYS])).collect())
+        Self { count: slots.max(WAYS) / WAYS, sets: OnceLock::new() }
     }
 
     #[inline]
-    fn get(&self, hash: u64, key: &[u8], values: &mut Values) -> bool {
-        let Some(set) = self.set_of(hash).try_lock() else { return false };
+    fn get(&self, key: &[u8], hash: u64, values: &mut Values) -> bool {
+        let Some(set) = self.sets.get().and_then(|sets| sets[self.place(hash)].try_lock()) else { return false };
         let slot = set.iter().find(|slot| slot.bytes[..slot.key_length.into()] == *key);
         slot.is_some_and(|slot| values.0.try_extend_from_slice(&slot.bytes[key.len()..slot.length.into()]).is_ok())
     }
 
     /// The oldest of the set makes way.
-    fn put(&self, key: &[u8], values: &Values) {
-        let Some(mut set) = self.set_of(xxh3_64(key)).try_lock() else { return };
+    fn put(&self, key: &[u8], hash: u64, values: &Values) {
+        let free = Slot { key_length: 0, length: 0, bytes: [0; BYTES] };
+        let sets = self.sets.get_or_init(|| (0..self.count).map(|_| Mutex::new([free; WAYS])).collect());
+        let Some(mut set) = sets[self.place(hash)].try_lock() else { return };
         let length = key.len() + values.0.len();
         set.rotate_right(1);
         set[0].key_length = key.len() as u8;
@@ -99,7 +104,7 @@ impl<const BYTES: usize> Sets<BYTES> {
     }
 
     #[inline]
-    fn set_of(&self, hash: u64) -> &Mutex<[Slot<BYTES>; WAYS]> {
-        &self.0[(((hash >> 32) * self.0.len() as u64) >> 32) as usize]
+    fn place(&self, hash: u64) -> usize {
+        (((hash >> 32) * self.count as u64) >> 32) as usize
     }
 }

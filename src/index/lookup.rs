@@ -13,6 +13,8 @@ use crate::canonical::{Host, ReadingBuffers, Readings, Target, covers, pieces};
 use crate::rules::{Conditions, FetchContext, Methods, Reach, Rule};
 
 const MAX_SUFFIXES: usize = Host::MAX_LEN.div_ceil(2);
+/// The largest come first, and the others' filters stay in the processor's cache.
+const PREFETCHED_SEGMENTS: usize = 2;
 
 thread_local! {
     /// A request's readings and a key. They are kept, so that following a path allocates nothing.
@@ -219,8 +221,8 @@ impl Index {
             length += label.len() + usize::from(length > 0);
             depth = if is_address { 0 } else { (depth + 1).min(DEPTHS - 1) };
             if self.claims[depth] != 0 {
-                if let Some(largest) = self.segments.first() {
-                    largest.filter.prefetch(hash);
+                for segment in self.segments.iter().take(PREFETCHED_SEGMENTS) {
+                    segment.filter.prefetch(hash);
                 }
                 suffixes.0.push(Suffix { hash, length, depth });
             }
@@ -323,7 +325,7 @@ impl<'a> Lookup<'a, '_> {
                         key.extend_from_slice(&self.reversed(suffix));
                         key.extend_from_slice(path.as_bytes());
                         self.confirm(suffix, key, |this, value| {
-                            if holds_in_every_reading(&value, path, resource) {
+                            if holds_in_every_reading(&value, path, readings.all(), resource) {
                                 this.accept(suffix, value, Some(path));
                             }
                         })?;
@@ -362,10 +364,10 @@ impl<'a> Lookup<'a, '_> {
 }
 
 /// A block needs only the reading that led to it. What lets a request through must hold in both.
-fn holds_in_every_reading(value: &Value, path: &str, resource: &str) -> bool {
+fn holds_in_every_reading(value: &Value, path: &str, lower_case_readings: &[String], resource: &str) -> bool {
     match str::from_utf8(value.spelling) {
         Ok("") if !value.tag.effect.is_exception() => true,
-        Ok("") => Readings::of(resource).iter().all(|reading| covers(path, &reading.to_ascii_lowercase())),
+        Ok("") => lower_case_readings.iter().all(|reading| covers(path, reading)),
         Ok(spelling) => {
             let rule = Readings::of(spelling);
             Readings::of(resource).iter().all(|reading| rule.iter().any(|rule| covers(rule, reading)))

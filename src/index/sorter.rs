@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use super::head;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
+const READ_BYTES: u64 = 128 << 10;
 
 pub struct Sorter {
     budget: usize,
@@ -51,15 +52,13 @@ impl Sorter {
         let Some(file) = self.spilled.map(BufWriter::into_inner).transpose()? else { return Ok(()) };
         let mut heap = BinaryHeap::new();
         for range in self.runs {
-            let left = range.end - range.start;
-            let source = BufReader::with_capacity(128 << 10, ReadAt { file: &file, offset: range.start });
-            let mut run = Box::new(Run { source, left, record: Vec::new(), head: 0 });
+            let mut run = Box::new(Run { file: &file, unread: range, buffer: Vec::new(), record: 0..0, head: 0 });
             if run.advance()? {
                 heap.push(run);
             }
         }
         while let Some(mut run) = heap.peek_mut() {
-            visit(&run.record)?;
+            visit(run.record())?;
             if !run.advance()? {
                 PeekMut::pop(run);
             }
@@ -83,7 +82,7 @@ impl Sorter {
 fn drain_sorted(slots: &mut Vec<u128>, arena: &[u8], mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
     let framed = |slot: u128| {
         let from = &arena[slot as u32 as usize..];
-        &from[..LENGTH_BYTES + from.first_chunk().map_or(0, |length| u32::from_ne_bytes(*length) as usize)]
+        &from[..framed_length(from)]
     };
     slots.sort_unstable();
     for tied in slots.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
@@ -98,43 +97,56 @@ fn drain_sorted(slots: &mut Vec<u128>, arena: &[u8], mut visit: impl FnMut(&[u8]
     Ok(())
 }
 
-struct ReadAt<'f> {
-    file: &'f File,
-    offset: u64,
-}
-
-impl Read for ReadAt<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
-    }
+/// Of the record that `bytes` begin with. If they are too few to tell, it is more than they are.
+#[inline]
+fn framed_length(bytes: &[u8]) -> usize {
+    LENGTH_BYTES + bytes.first_chunk().map_or(0, |length| u32::from_ne_bytes(*length) as usize)
 }
 
 struct Run<'f> {
-    source: BufReader<ReadAt<'f>>,
-    left: u64,
-    record: Vec<u8>,
+    file: &'f File,
+    unread: Range<u64>,
+    buffer: Vec<u8>,
+    /// The current record's place in the buffer.
+    record: Range<usize>,
     head: u128,
 }
 
 impl Run<'_> {
+    #[inline]
+    fn record(&self) -> &[u8] {
+        &self.buffer[self.record.clone()]
+    }
+
+    #[inline]
     fn advance(&mut self) -> io::Result<bool> {
-        if self.left == 0 {
-            return Ok(false);
+        let mut start = self.record.end;
+        while start + framed_length(&self.buffer[start..]) > self.buffer.len() {
+            if self.unread.is_empty() {
+                return Ok(false);
+            }
+            self.buffer.drain(..start);
+            start = 0;
+            self.read_more()?;
         }
-        let mut length = [0; LENGTH_BYTES];
-        self.source.read_exact(&mut length)?;
-        self.record.resize(u32::from_ne_bytes(length) as usize, 0);
-        self.source.read_exact(&mut self.record)?;
-        self.left = self.left.saturating_sub((LENGTH_BYTES + self.record.len()) as u64);
-        self.head = head(&self.record);
+        self.record = start + LENGTH_BYTES..start + framed_length(&self.buffer[start..]);
+        self.head = head(self.record());
         Ok(true)
+    }
+
+    fn read_more(&mut self) -> io::Result<()> {
+        let (kept, length) = (self.buffer.len(), READ_BYTES.min(self.unread.end - self.unread.start));
+        self.buffer.resize(kept + length as usize, 0);
+        self.file.read_exact_at(&mut self.buffer[kept..], self.unread.start)?;
+        self.unread.start += length;
+        Ok(())
     }
 }
 
 /// Reversed, because the heap yields its greatest.
 impl Ord for Run<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.head.cmp(&self.head).then_with(|| other.record.cmp(&self.record))
+        other.head.cmp(&self.head).then_with(|| other.record().cmp(self.record()))
     }
 }
 
@@ -146,7 +158,7 @@ impl PartialOrd for Run<'_> {
 
 impl PartialEq for Run<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.record == other.record
+        self.record() == other.record()
     }
 }
 

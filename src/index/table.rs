@@ -8,13 +8,15 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::key_cache::{KeyCache, Values};
 use super::{Error, Wait, head, shared_prefix};
 use crate::os::files::read_cached;
 
 const BLOCK_BYTES: usize = 480;
+/// The directory stays in memory, with an entry for each block. From this many records, blocks are twice as long.
+const MANY_RECORDS: u64 = 4_000_000;
 /// A block holds all of a key's values, so one may be far longer. An event loop does not read those.
 const MAX_QUICK_BLOCK_BYTES: usize = 256 << 10;
 const BLOCKS_PER_SIGNPOST: usize = 8;
@@ -37,6 +39,7 @@ pub struct TableWriter<W> {
     out: W,
     salt: u64,
     written: u64,
+    block_bytes: usize,
     block: Vec<u8>,
     last_key: Vec<u8>,
     last_value: Vec<u8>,
@@ -45,9 +48,10 @@ pub struct TableWriter<W> {
 }
 
 impl<W: Write> TableWriter<W> {
-    pub fn new(out: W, salt: u64) -> Self {
-        let directory = vec![0];
-        Self { out, salt, written: 0, block: Vec::new(), last_key: Vec::new(), last_value: Vec::new(), directory }
+    pub fn new(out: W, salt: u64, records: u64) -> Self {
+        let block_bytes = if records < MANY_RECORDS { BLOCK_BYTES } else { 2 * BLOCK_BYTES };
+        let [block, last_key, last_value] = Default::default();
+        Self { out, salt, written: 0, block_bytes, block, last_key, last_value, directory: vec![0] }
     }
 
     /// Records come in order, and a key may have several values. Returns how many bytes the key
@@ -63,7 +67,7 @@ impl<W: Write> TableWriter<W> {
         if key.get(shared) < self.last_key.get(shared) {
             return Err(io::Error::other("index records came out of order"));
         }
-        if self.block.len() >= BLOCK_BYTES && !is_same_key {
+        if self.block.len() >= self.block_bytes && !is_same_key {
             self.end_block()?;
             put_bytes(&mut self.directory, &key[..=shared]);
         }
@@ -151,8 +155,8 @@ impl Table {
             Wait::Allowed => self.cache.get(),
         };
         let Some(cache) = cache else { return self.read(key, wait, visit) };
-        let mut values = Values::default();
-        if cache.get(key, &mut values) {
+        let (key_hash, mut values) = (xxh3_64(key), Values::default());
+        if cache.get(key, key_hash, &mut values) {
             return values.iter().try_for_each(visit).ok_or(MALFORMED);
         }
         let mut fits = true;
@@ -161,7 +165,7 @@ impl Table {
             visit(value)
         })?;
         if fits {
-            cache.put(key, &values);
+            cache.put(key, key_hash, &values);
         }
         Ok(())
     }
@@ -344,7 +348,7 @@ mod tests {
         };
         let records: BTreeSet<_> = (0..30_000).map(|n| (key(), vec![n as u8 % 3; 1 + n % 2])).collect();
         let mut file = tempfile::tempfile().unwrap();
-        let mut writer = TableWriter::new(&mut file, 9);
+        let mut writer = TableWriter::new(&mut file, 9, records.len() as u64);
         for (key, value) in &records {
             assert!(writer.add(key, value).unwrap().is_some());
         }

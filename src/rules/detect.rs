@@ -77,6 +77,9 @@ fn recognise(sample: &Sample, allows: bool) -> Result<Dialect, Unreadable> {
     if let Some(source) = likeness::source_code(lines).filter(|_| entries.is_empty()) {
         return Err(Unreadable::Unfit(source));
     }
+    if let Some(suffixes) = likeness::public_suffix_list(lines) {
+        return Err(Unreadable::Unfit(suffixes));
+    }
     let count = |test: fn(&str) -> bool| entries.iter().filter(|line| test(line)).count();
     let has_header = tidied.iter().take(5).any(|line| is_adblock_header(line));
     let adblock_lines = count(adblock::is_unmistakable);

@@ -41,6 +41,12 @@ pub(super) fn source_code(lines: &[&str]) -> Option<&'static str> {
     (is_script || lines.iter().any(is_directive)).then_some(SOURCE)
 }
 
+/// Its lines are all names, and as rules they would cover nearly every site.
+pub(super) fn public_suffix_list(lines: &[&str]) -> Option<&'static str> {
+    let has_marker = lines.iter().any(|line| line.starts_with("// ===BEGIN ") && line.contains(" DOMAINS==="));
+    has_marker.then_some("the Public Suffix List, which as rules would cover nearly every site")
+}
+
 fn is_base64(line: &str) -> bool {
     line.len() >= 48 && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
 }

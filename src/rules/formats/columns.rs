@@ -8,8 +8,9 @@ use crate::rules::Skip;
 /// Headings that name the rule column, the narrowest kind of rule first.
 pub const RULE_HEADINGS: &str = "url urls uri ioc iocs iocvalue indicator indicators domain domains domainname host \
     hosts hostname fqdn ip ips ipaddress dstip cidr";
-/// Logs, inventories, saved passwords and routing configs have hosts too, beside these.
-const FOREIGN_HEADINGS: &str = "password username user method level client clientip useragent domainsuffix outbound";
+/// Logs, inventories, saved passwords, routing configs and tables of packages have hosts too, beside these.
+const FOREIGN_HEADINGS: &str = "password username user method level client clientip useragent domainsuffix outbound \
+    module package";
 /// Kinds of indicator that may look like a host or a URL, and are not one to block.
 const OTHER_INDICATORS: [&str; 8] = ["file", "email", "attachment", "link", "text", "comment", "regkey", "mutex"];
 const ENDED: &str = "revoked removed deleted withdrawn expired disabled pending requested";
@@ -161,7 +162,8 @@ pub fn names_rules(heading: &str) -> bool {
 
 /// Whether a file with this heading is likely to be something other than a list.
 pub fn is_foreign(heading: &str) -> bool {
-    is_among(FOREIGN_HEADINGS, &simplified(heading))
+    let without_remark = heading.split('(').next().unwrap_or(heading);
+    is_among(FOREIGN_HEADINGS, &simplified(without_remark))
 }
 
 pub fn holds_rule(cell: &str) -> bool {
