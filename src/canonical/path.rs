@@ -192,25 +192,13 @@ fn needs_escape(byte: u8) -> bool {
 
 /// Branch-free, so that the compiler vectorises it.
 fn is_plain(resource: &str) -> bool {
-    const VECTOR_BYTES: usize = 16;
     let bytes = resource.as_bytes();
-    if bytes.first() != Some(&b'/') {
-        return false;
-    }
-    let has_oddity = |bytes: &[u8]| {
-        bytes.iter().zip(&bytes[1..]).fold(false, |odd, (&previous, &byte)| {
+    bytes.first() == Some(&b'/')
+        && !bytes.iter().zip(&bytes[1..]).fold(false, |odd, (&previous, &byte)| {
             let may_be_dot_segment = (previous == b'/') & ((byte == b'/') | (byte == b'.'));
             let may_end_entity = (previous == b'p') & (byte == b';');
             odd | needs_escape(byte) | (byte == b'\\') | may_be_dot_segment | may_end_entity
         })
-    };
-    // The last vector overlaps the others, which spares a loop over the bytes that are left.
-    let Some(last) = bytes.last_chunk::<{ VECTOR_BYTES + 1 }>() else { return !has_oddity(bytes) };
-    let mut is_odd = has_oddity(last);
-    for window in bytes.array_windows::<{ VECTOR_BYTES + 1 }>().step_by(VECTOR_BYTES) {
-        is_odd |= has_oddity(window);
-    }
-    !is_odd
 }
 
 fn read(resource: &str, depth: Depth) -> String {

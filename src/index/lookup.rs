@@ -13,8 +13,6 @@ use crate::canonical::{Host, ReadingBuffers, Readings, Target, covers, pieces};
 use crate::rules::{Conditions, FetchContext, Methods, Reach, Rule};
 
 const MAX_SUFFIXES: usize = Host::MAX_LEN.div_ceil(2);
-/// The largest come first, and the others' filters stay in the processor's cache.
-const PREFETCHED_SEGMENTS: usize = 2;
 
 thread_local! {
     /// A request's readings and a key. They are kept, so that following a path allocates nothing.
@@ -221,8 +219,8 @@ impl Index {
             length += label.len() + usize::from(length > 0);
             depth = if is_address { 0 } else { (depth + 1).min(DEPTHS - 1) };
             if self.claims[depth] != 0 {
-                for segment in self.segments.iter().take(PREFETCHED_SEGMENTS) {
-                    segment.filter.prefetch(hash);
+                if let Some(largest) = self.segments.first() {
+                    largest.filter.prefetch(hash);
                 }
                 suffixes.0.push(Suffix { hash, length, depth });
             }

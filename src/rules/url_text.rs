@@ -36,15 +36,12 @@ impl UrlText {
             text.push(b':');
             text.extend_from_slice(itoa::Buffer::new().format(port).as_bytes());
         }
-        let start = text.len();
-        text.extend_from_slice(resource.as_bytes());
-        text.extend_from_slice(&PADDING);
-        if !keeps_case {
-            // The padding lets the last bytes be a whole vector too.
-            for vector in text[start..].as_chunks_mut::<{ PADDING.len() }>().0 {
-                *vector = vector.map(|byte| byte.to_ascii_lowercase());
-            }
+        if keeps_case {
+            text.extend_from_slice(resource.as_bytes());
+        } else {
+            text.extend(resource.as_bytes().iter().map(u8::to_ascii_lowercase));
         }
+        text.extend_from_slice(&PADDING);
     }
 
     #[inline]

@@ -3,10 +3,8 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
-
 use super::budget::Budget;
-use super::sieve::{MAX_GRAM_BYTES, Sieve};
+use super::sieve::Sieve;
 use super::views::Views;
 use super::{Filed, Record, Resident};
 use crate::canonical::{Host, Target};
@@ -28,17 +26,9 @@ thread_local! {
 #[derive(Default)]
 struct Buffers {
     views: Views,
-    candidates: Vec<Candidate>,
     keys: Keys,
     /// The residents that the table has referred to, each with the length of its home.
     residents: Vec<(u32, usize)>,
-}
-
-/// A gram that has passed the sieve. All are gathered before any is probed, so that their cache misses overlap.
-struct Candidate {
-    hash: u64,
-    home: Home,
-    gram: ArrayVec<u8, MAX_GRAM_BYTES>,
 }
 
 /// The keys that the filter says may be in the table.
@@ -81,15 +71,10 @@ impl PatternSearch<'_, '_> {
     /// `homes` are those of the target's that the filter says may have patterns.
     #[inline(never)]
     pub fn run(mut self, homes: &[Home]) -> Result<(), Error> {
-        BUFFERS.with_borrow_mut(|Buffers { views, candidates, keys, residents }| {
+        BUFFERS.with_borrow_mut(|Buffers { views, keys, residents }| {
             let mut budget = Budget::new(self.search.wait);
             views.forget();
-            self.gather(homes, views, candidates, &mut budget)?;
-            keys.bytes.clear();
-            keys.places.clear();
-            for candidate in candidates.iter().filter(|candidate| self.segment.filter.may_contain(candidate.hash)) {
-                keys.add(&self.target.host, candidate.home, &candidate.gram);
-            }
+            self.gather(homes, views, keys, &mut budget)?;
             residents.clear();
             for (key, home) in keys.distinct() {
                 budget.spend(READ_COST)?;
@@ -118,23 +103,18 @@ impl PatternSearch<'_, '_> {
         })
     }
 
-    /// Leaves the grams that the sieves do not rule out.
+    /// Leaves the keys that the filter does not rule out.
     #[inline]
-    fn gather(
-        &self,
-        homes: &[Home],
-        views: &mut Views,
-        candidates: &mut Vec<Candidate>,
-        budget: &mut Budget,
-    ) -> Result<(), Error> {
+    fn gather(&self, homes: &[Home], views: &mut Views, keys: &mut Keys, budget: &mut Budget) -> Result<(), Error> {
         let (patterns, filter) = (&self.segment.patterns[self.role as usize], &self.segment.filter);
-        candidates.clear();
+        keys.bytes.clear();
+        keys.places.clear();
         let mut scan = |sieve: &Sieve, home: Home, text: Stretch| {
             budget.spend(text.bytes().len() * SCAN_COST)?;
             sieve.scan(home.seed, text, |gram| {
-                let hash = key::gram_hash(home.seed, gram);
-                filter.prefetch(hash);
-                candidates.push(Candidate { hash, home, gram: gram.try_into().unwrap_or_default() });
+                if filter.may_contain(key::gram_hash(home.seed, gram)) {
+                    keys.add(&self.target.host, home, gram);
+                }
             });
             Ok::<_, Error>(())
         };

@@ -7,8 +7,7 @@ use super::heads::{HEAD_BITS, Heads};
 use crate::rules::Stretch;
 
 /// A gram has one of these lengths. Bit `n` of a slot says that one of the `n`th length may start here.
-pub const GRAM_LENGTHS: [usize; 8] = [3, 4, 5, 6, 8, 12, 16, MAX_GRAM_BYTES];
-pub const MAX_GRAM_BYTES: usize = 24;
+pub const GRAM_LENGTHS: [usize; 8] = [3, 4, 5, 6, 8, 12, 16, 24];
 /// For each bit of a slot, how many bytes choose the slot: as many as the gram has, up to eight.
 const WINDOWS: [(u8, u32); 4] = [(0b1, 3), (0b110, 4), (0b1000, 6), (0b1111_0000, 8)];
 /// Stands for an empty gram among the heads. No URL has these bytes.
