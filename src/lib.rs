@@ -22,6 +22,9 @@
 
 mod os;
 
+#[cfg(target_os = "linux")]
+mod confine;
+
 mod canonical;
 
 mod rules;

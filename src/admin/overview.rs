@@ -26,7 +26,8 @@ pub(super) fn overview(live: &Live, host: &Host) -> Value {
     let (settings, compiled) = (snapshot.settings(), &snapshot.policy.compiled);
     let status = live.status();
     let (hosts, clients) = live.observer.most_blocked();
-    let mut lists: Vec<_> = tally
+    let verdicts = tally.verdicts();
+    let mut lists: Vec<_> = verdicts
         .hits
         .iter()
         .map(|(list, hits)| (list, hits[Outcome::Block as usize]))
@@ -51,8 +52,8 @@ pub(super) fn overview(live: &Live, host: &Host) -> Value {
         "inspects": snapshot.resources.inspector.is_some(),
         "keeps_history": settings.admin.history > 0,
         "pauses": pauses(live),
-        "requests": tally.requests.iter().sum::<u64>(),
-        "blocks": tally.requests[Outcome::Block as usize],
+        "requests": verdicts.requests.iter().sum::<u64>(),
+        "blocks": verdicts.requests[Outcome::Block as usize],
         "rules": compiled.rules(),
         "path_rules": compiled.path_rules(),
         "timeline": timeline,
@@ -82,9 +83,9 @@ pub(super) fn pauses(live: &Live) -> Value {
 }
 
 pub(super) fn lists(live: &Live) -> Value {
-    let tally = live.observer.tally();
+    let verdicts = live.observer.tally().verdicts();
     let with_hits = |row: ListRow| {
-        let hits = tally.hits.get(&row.summary.name).filter(|_| !row.is_waiting);
+        let hits = verdicts.hits.get(&row.summary.name).filter(|_| !row.is_waiting);
         let mut row = json!(row);
         row["hits"] = hits.map_or(0, |counts| counts.iter().sum()).into();
         row

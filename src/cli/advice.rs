@@ -9,12 +9,13 @@ pub const HOW_TO_INSPECT: &str = "(to turn it on: `bloomgate ca init`, then mode
 /// Facts worth stating.
 pub fn notes(config: &Config, lists: &[Summary]) -> Vec<String> {
     let mut notes = config.notes();
-    match (lists.iter().map(|list| list.path_rules).sum(), config.settings.inspect.mode) {
-        (0, _) => {}
-        (rules, InspectMode::Off) => notes.push(format!("{} {HOW_TO_INSPECT}", needing_inspection(rules))),
-        (rules, InspectMode::Listed) => {
-            notes.push(format!("{}, which is on for their hosts", needing_inspection(rules)))
-        }
+    let rules = lists.iter().map(|list| list.path_rules).sum();
+    let is_on = |group| config.settings.inspection_for(group) != InspectMode::Off;
+    if rules > 0 && !config.settings.inspects_anyone() {
+        notes.push(format!("{} {HOW_TO_INSPECT}", needing_inspection(rules)));
+    } else if rules > 0 {
+        let exception = if config.audiences().all(is_on) { "" } else { ", but not for every client" };
+        notes.push(format!("{}, which is on for their hosts{exception}", needing_inspection(rules)));
     }
     notes
 }
@@ -45,7 +46,7 @@ pub fn warnings(config: &Config, lists: &[Summary]) -> Vec<String> {
                 first.reason
             ));
         }
-        if list.action == Action::Allow && list.path_rules > 0 && config.settings.inspect.mode == InspectMode::Off {
+        if list.action == Action::Allow && list.path_rules > 0 && !config.settings.inspects_anyone() {
             warnings.push(format!("in allow list \"{name}\", {}, and it is off", needing_inspection(list.path_rules)));
         }
     }

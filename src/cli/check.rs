@@ -11,7 +11,6 @@ use super::judge::Judge;
 use super::terminal::{count, note};
 use super::{Sources, advice};
 use crate::canonical::{Invalid, Target};
-use crate::config::InspectMode;
 use crate::index::Wait;
 use crate::observe::printable;
 use crate::policy::{Client, Decision, Denial, Error, Explanation, Policy, RequestContext};
@@ -161,7 +160,7 @@ impl Checker {
         }
         if let Some(denial) = hidden {
             self.hints_left -= 1;
-            let remedy = if self.judge.policy.config.settings.inspect.mode == InspectMode::Off {
+            let remedy = if !self.judge.policy.config.settings.inspects_anyone() {
                 advice::HOW_TO_INSPECT
             } else {
                 "(this host is not inspected)"

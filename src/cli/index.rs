@@ -31,7 +31,8 @@ impl Validate {
         let compiled = build(&config, None)?;
         let lists = compiled.summaries(&config);
         let mut warnings = advice::warnings(&config, &lists);
-        for user in config.settings.groups.iter().flat_map(|group| &group.users).filter(|user| !users.contains(user)) {
+        let is_unknown = |user: &&String| !users.contains(user) && !config.settings.takes_client_certificates();
+        for user in config.settings.groups.iter().flat_map(|group| &group.users).filter(is_unknown) {
             warnings
                 .push(format!("a group names the user \"{user}\", who has no password yet; see `bloomgate user add`"));
         }

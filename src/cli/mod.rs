@@ -2,12 +2,17 @@
 
 mod admin_client;
 mod advice;
+#[cfg(target_os = "linux")]
+mod capture;
 mod check;
 mod draft;
+#[cfg(target_os = "linux")]
+mod exec;
 mod index;
 mod init;
 mod input;
 mod judge;
+mod listen;
 mod lists;
 mod own_rule;
 mod remote;
@@ -46,6 +51,15 @@ enum Command {
     Run(run::Run),
     /// Judge URLs or hosts without contacting them. Exits 1 if any is blocked or invalid
     Check(check::Check),
+    /// Run one command whose only way out is a private proxy
+    #[cfg(target_os = "linux")]
+    Exec(exec::Exec),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Confined(exec::Confined),
+    /// Send this network namespace's TCP, or a router's, to a transparent listener
+    #[cfg(target_os = "linux")]
+    Capture(capture::Capture),
     /// Show each list's format, rules, skipped lines and age, and anything that a running proxy holds back
     Lists(lists::Lists),
     /// Show the lists that `preset:NAME` can name, with their licences
@@ -140,8 +154,13 @@ pub fn main() -> ExitCode {
     crate::os::memory::map_large_allocations();
     let cli = Cli::parse();
     let command = cli.command.unwrap_or(Command::Run(cli.run));
-    // For `check`, 1 is a verdict.
-    let on_error = if matches!(command, Command::Check(_)) { 2 } else { 1 };
+    let on_error = match command {
+        // For `check`, 1 is a verdict.
+        Command::Check(_) => 2,
+        #[cfg(target_os = "linux")]
+        Command::Exec(_) | Command::Confined(_) => exec::OWN_FAILURE,
+        _ => 1,
+    };
     if !matches!(command, Command::Run(_)) {
         tracing_subscriber::fmt()
             .with_writer(io::stderr)
@@ -162,6 +181,12 @@ impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
             Self::Check(check) => return check.run(),
+            #[cfg(target_os = "linux")]
+            Self::Exec(exec) => return exec.run(),
+            #[cfg(target_os = "linux")]
+            Self::Confined(helper) => return helper.run(),
+            #[cfg(target_os = "linux")]
+            Self::Capture(capture) => capture.run(),
             Self::Run(run) => run.run(),
             Self::Lists(lists) => lists.run(),
             Self::Presets => lists::presets(),

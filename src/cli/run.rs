@@ -1,19 +1,24 @@
 //! `run`: wiring, signals and shutdown.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::listen::Sockets;
 use super::terminal::build_progress;
 use super::{Sources, advice, lists};
 use crate::admin::{self, Token};
-use crate::config::{ListenAddress, Origin, Request};
+use crate::config::{ListenAddress, ListenerKind, Origin, Request};
 use crate::live::{Addresses, ConfigReader, Live, Role};
 use crate::observe::{Sink, printable};
-use crate::proxy::{self, Proxy};
+use crate::os::systemd;
+use crate::proxy::{Listener, Proxy, Terms};
+
+const READINESS_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -26,10 +31,12 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
+        let inherited = systemd::inherited_listeners().context("cannot use the sockets that systemd has passed")?;
         let messages = Sink::start("messages", Box::new(std::io::stderr()))?;
         tracing_subscriber::fmt().with_writer(messages.clone()).with_target(false).init();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(serve(Request { listen: self.listen, ..self.sources.request() }, &messages));
+        let outcome =
+            runtime.block_on(serve(Request { listen: self.listen, ..self.sources.request() }, inherited, &messages));
         messages.settle();
         // A download or a name lookup in progress must not hold up the exit.
         runtime.shutdown_background();
@@ -49,25 +56,14 @@ impl Stop {
     }
 }
 
-async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
+async fn serve(request: Request, inherited: Vec<TcpListener>, mut messages: &Sink) -> Result<()> {
     // First of all, because process 1 ignores a signal that has no handler.
     let (mut hang_up, mut stop) =
         (signal(SignalKind::hangup())?, Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]));
     let mut reader = ConfigReader::new(request, Role::Proxy);
     let configured = reader.read_first()?;
     let config = configured.config.clone();
-    let wanted: Vec<_> = config.settings.listen.iter().map(|listen| listen.0).collect();
-    let listeners: Vec<_> = wanted
-        .iter()
-        .map(|&address| listen(address, &wanted, "choose another with --listen"))
-        .collect::<Result<_>>()?;
-    let remedy =
-        "this is the admin port: choose another, or \"off\", with `listen` in [admin] or BLOOMGATE_ADMIN_LISTEN";
-    let admin_listener = config.settings.admin.listen.map(|address| listen(address, &[], remedy)).transpose()?;
-    let addresses = Addresses {
-        proxy: listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?,
-        admin: admin_listener.as_ref().map(TcpListener::local_addr).transpose()?,
-    };
+    let Sockets { proxy: listeners, admin: admin_listener, addresses } = Sockets::open(&config.settings, inherited)?;
     let workers = std::num::NonZero::new(config.settings.workers)
         .or(std::thread::available_parallelism().ok())
         .map_or(1, usize::from);
@@ -100,8 +96,10 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
         loaded = loaded => loaded??,
         () = stop.signalled() => return Ok(()),
     }
+    let greeting = greeting(live, &listeners)?;
     let proxy = Proxy::start(live, listeners)?;
-    messages.write_all(greeting(live).as_bytes())?;
+    messages.write_all(greeting.as_bytes())?;
+    tokio::spawn(report_readiness(live));
 
     stop.signalled().await;
     tokio::select! {
@@ -113,15 +111,23 @@ async fn serve(request: Request, mut messages: &Sink) -> Result<()> {
     Ok(())
 }
 
-fn listen(address: SocketAddr, others: &[SocketAddr], remedy: &str) -> Result<TcpListener> {
-    proxy::bind(address, others)
-        .map_err(|error| anyhow!("{error}; {remedy}"))
-        .with_context(|| format!("cannot listen on {address}"))
+/// A list that has yet to be downloaded holds it back, as it does `/readyz`.
+async fn report_readiness(live: &Live) {
+    let mut reported = String::new();
+    while let Some(cause) = live.why_not_ready() {
+        if cause != reported {
+            systemd::notify(&format!("STATUS={}", printable(&cause)));
+            reported = cause;
+        }
+        tokio::time::sleep(READINESS_POLL).await;
+    }
+    systemd::notify("READY=1\nSTATUS=serving");
 }
 
 async fn shut_down(live: &Live, proxy: &Proxy) {
     let times = live.snapshot().settings().shutdown.clone();
     live.begin_stopping();
+    systemd::notify("STOPPING=1");
     if !times.delay.is_zero() {
         tracing::info!("no longer ready; serving for another {}", humantime::format_duration(times.delay));
         tokio::time::sleep(times.delay).await;
@@ -135,15 +141,23 @@ async fn shut_down(live: &Live, proxy: &Proxy) {
     }
 }
 
-fn greeting(live: &Live) -> String {
+fn greeting(live: &Live, listeners: &[Listener]) -> Result<String> {
     let policy = &live.snapshot().policy;
     let (config, compiled) = (&policy.config, &policy.compiled);
-    let mut lines: Vec<_> = live
-        .addresses
-        .proxy
-        .iter()
-        .map(|address| format!("bloomgate {} is listening on {address}", env!("CARGO_PKG_VERSION")))
-        .collect();
+    let mut lines = Vec::new();
+    for Listener { socket, terms } in listeners {
+        let mut line = format!("bloomgate {} is listening on {}", env!("CARGO_PKG_VERSION"), socket.local_addr()?);
+        if let Terms::Configured(number) = *terms {
+            let settings = &live.snapshot().resources.listeners[number].settings;
+            let traits = [
+                (settings.kind == ListenerKind::Transparent, " (transparent)"),
+                (settings.tls.is_some(), " (TLS)"),
+                (settings.proxy_protocol.is_some(), " (PROXY protocol)"),
+            ];
+            line.extend(traits.iter().filter(|(has, _)| *has).map(|(_, name)| *name));
+        }
+        lines.push(line);
+    }
     lines.push(format!("config: {}", config.origin));
     let summaries = compiled.summaries(config);
     lines.extend(summaries.iter().map(|list| format!("list {}", lists::headline(list))));
@@ -171,5 +185,5 @@ fn greeting(live: &Live) -> String {
             .first()
             .map(|&address| format!("try: curl -i -x http://{} http://{example}/", Addresses::reachable(address))),
     );
-    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+    Ok(lines.iter().map(|line| format!("{}\n", printable(line))).collect())
 }

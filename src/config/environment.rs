@@ -28,8 +28,8 @@ pub fn apply(settings: &mut Settings) -> Result<()> {
         )*};
     }
     overridable! {
-        listen, state_dir, default, enforce, workers, block_page,
-        guard.clients, guard.private_destinations, guard.except, guard.allow_ports,
+        listen, state_dir, baked_dir, default, enforce, workers, block_page,
+        guard.clients, guard.private_destinations, guard.except, guard.allow_ports, guard.ports,
         filter.kind, filter.false_positive_rate,
         log.access, log.file, log.queries,
         admin.listen, admin.hosts, admin.history,
@@ -70,7 +70,7 @@ fn likely_meant<'k>(name: &str, known: &'k [String]) -> Option<&'k String> {
 fn is_injected(rest: &str) -> bool {
     let words: Vec<_> = rest.split('_').collect();
     let has_numbered_port = words.windows(2).any(|pair| pair[0] == "PORT" && pair[1].parse::<u16>().is_ok());
-    let is_service_address = words.last() == Some(&"PORT") && rest != "GUARD_ALLOW_PORT";
+    let is_service_address = words.last() == Some(&"PORT") && !matches!(rest, "GUARD_ALLOW_PORT" | "GUARD_PORT");
     has_numbered_port || is_service_address || words.contains(&"SERVICE") || words.contains(&"ENV")
 }
 

@@ -1,5 +1,7 @@
 //! Who gets which lists. A grant never spreads by omission.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail, ensure};
 use ipnet::IpNet;
 
@@ -66,6 +68,29 @@ impl Config {
             Some(entries) => is_named_in(entries),
             None => !is_grant || !self.group_entries().any(|entry| list.is_named_by(entry)),
         }
+    }
+
+    /// Adds an allow list that every client gets, closed groups too, and blocks all that no allow list names.
+    pub fn allow_only(&mut self, name: &str, path: PathBuf) {
+        let named = |group: Option<&Group>| {
+            let mut entries = vec![name.to_string()];
+            for list in &self.lists {
+                if list.categories.is_empty() && self.has_list(group, list, None) {
+                    entries.push(list.name.clone());
+                }
+                let categories = list.categories.iter().filter(|category| self.has_list(group, list, Some(category)));
+                entries.extend(categories.map(|category| format!("{}/{category}", list.name)));
+            }
+            entries
+        };
+        let mut each_lists: Vec<_> = self.audiences().map(named).collect();
+        self.settings.lists = each_lists.pop();
+        self.settings.default = Verdict::Block;
+        for (group, lists) in self.settings.groups.iter_mut().zip(each_lists) {
+            group.lists = Some(lists);
+            group.default.take_if(|default| *default == Verdict::Allow);
+        }
+        self.lists.insert(0, List::built_in(name, Source::Path(path), Action::Allow));
     }
 
     /// Whether a list decides any client's requests, as opposed to being unused or only reported.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::list::ListTable;
-use super::{Action, InspectMode, List, ListenAddress, Secrets, Settings, Source, environment};
+use super::{Action, List, ListenAddress, Secrets, Settings, Source, environment};
 use crate::os::files::read_text;
 
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
@@ -146,7 +146,9 @@ impl Config {
             files.push(path.clone());
         }
         files.extend(self.settings.block_page.clone());
-        if self.settings.inspect.mode != InspectMode::Off {
+        let secured = self.settings.listeners.iter().flat_map(|listener| &listener.tls);
+        files.extend(secured.flat_map(|tls| tls.files().cloned()));
+        if self.settings.inspects_anyone() {
             files.extend(<[PathBuf; 2]>::from(self.settings.authority_files()));
             files.extend(self.settings.inspect.extra_roots.clone());
         }
@@ -169,13 +171,15 @@ impl Config {
             anyhow!("{}: {}", place(error.span().map_or(0, |span| span.start)), advised(error.message()))
         })?;
         let locate = |relative: &Path| locate(path, relative);
-        let Settings { state_dir, block_page, log, auth, inspect, .. } = &mut settings;
-        let optional = [block_page, &mut log.file, &mut auth.users_file, &mut inspect.ca_cert, &mut inspect.ca_key];
+        let Settings { state_dir, baked_dir, block_page, log, auth, inspect, listeners, .. } = &mut settings;
+        let optional =
+            [baked_dir, block_page, &mut log.file, &mut auth.users_file, &mut inspect.ca_cert, &mut inspect.ca_key];
         optional
             .into_iter()
             .flatten()
             .chain([state_dir])
             .chain(&mut inspect.extra_roots)
+            .chain(listeners.iter_mut().flat_map(|listener| &mut listener.tls).flat_map(|tls| tls.files_mut()))
             .for_each(|path| *path = locate(path));
         settings.upstream.proxy = settings.upstream.proxy.map(|proxy| proxy.located(locate));
         ensure!(settings.list_tables.len() <= MAX_LISTS, "the config {} has over {MAX_LISTS} lists", path.display());
@@ -202,13 +206,24 @@ impl Config {
     }
 
     fn validate(&self) -> Result<()> {
-        let Settings { listen, filter, inspect, .. } = &self.settings;
+        let Settings { listen, listeners, filter, inspect, .. } = &self.settings;
         let is_taken = |admin: &SocketAddr| admin.port() != 0 && listen.iter().any(|own| own.0 == *admin);
         ensure!(
             !self.settings.admin.listen.as_ref().is_some_and(is_taken),
             "`listen` names the admin port; change it, or `listen` in [admin]"
         );
-        ensure!(!listen.is_empty(), "`listen` needs at least one address");
+        ensure!(!listen.is_empty() || !listeners.is_empty(), "`listen` needs at least one address");
+        let mut taken: Vec<_> = listen.iter().map(|own| own.0).chain(self.settings.admin.listen).collect();
+        for listener in listeners {
+            let address = listener.address.0;
+            listener.validate().with_context(|| format!("listener {address}"))?;
+            ensure!(
+                address.port() == 0 || !taken.contains(&address),
+                "listener {address} has the address of `listen`, the admin port or another listener; \
+                 to serve on [[listener]]s alone, set listen = []"
+            );
+            taken.push(address);
+        }
         ensure!((1e-9..=0.1).contains(&filter.false_positive_rate), "`false_positive_rate` must be from 1e-9 to 0.1");
         ensure!(inspect.ca_cert.is_some() == inspect.ca_key.is_some(), "`ca_cert` and `ca_key` must be set together");
         self.validate_groups()

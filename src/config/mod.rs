@@ -3,6 +3,7 @@
 mod environment;
 mod groups;
 mod list;
+mod listener;
 mod load;
 mod notes;
 pub mod presets;
@@ -12,6 +13,7 @@ mod settings;
 mod values;
 
 pub use list::{Action, List, Source, Subscription};
+pub use listener::{Listener, ListenerKind, ListenerTls};
 pub use load::{Config, Origin, Request};
 pub use schedule::Schedule;
 pub use secret::Secrets;

@@ -1,6 +1,6 @@
 //! What a valid config does that its author may not expect.
 
-use super::{Action, Config, Group, List, Source, Verdict};
+use super::{Action, Config, Group, List, Listener, ListenerKind, Source, Verdict};
 
 impl Config {
     /// Facts worth stating.
@@ -53,6 +53,11 @@ impl Config {
                  names that resolve on this machine are checked"
                     .into(),
             );
+        }
+        let is_transparent = |listener: &Listener| listener.kind == ListenerKind::Transparent;
+        if self.settings.auth.required && self.settings.listeners.iter().any(is_transparent) {
+            warnings
+                .push("`auth.required` shuts out every transparent connection, since none can give a password".into());
         }
         warnings
     }

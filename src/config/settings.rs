@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::list::ListTable;
+use super::listener::Listener;
 use super::secret::Secret;
 use super::values::{
     Clients, Destination, ListenAddress, Parent, address_or_off, bounded, memory_size, names, one_or_many, parent,
@@ -20,7 +21,11 @@ use crate::filter::Kind;
 pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     pub listen: Vec<ListenAddress>,
+    #[serde(rename = "listener")]
+    pub listeners: Vec<Listener>,
     pub state_dir: PathBuf,
+    /// A state folder that `compile` has filled. It is only read.
+    pub baked_dir: Option<PathBuf>,
     pub default: Verdict,
     pub enforce: bool,
     /// The lists of a client in no group, and of a group that names none.
@@ -52,6 +57,8 @@ impl Default for Settings {
         Self {
             listen: vec![ListenAddress(([127, 0, 0, 1], 3128).into())],
             state_dir: user_folder.unwrap_or_else(|| "/var/lib".into()).join("bloomgate"),
+            baked_dir: None,
+            listeners: Vec::new(),
             default: Verdict::Allow,
             enforce: true,
             lists: None,
@@ -78,6 +85,20 @@ impl Settings {
         self.auth.users_file.clone().unwrap_or_else(|| self.state_dir.join("users"))
     }
 
+    pub fn inspection_for(&self, group: Option<&Group>) -> InspectMode {
+        group.and_then(|group| group.inspect).unwrap_or(self.inspect.mode)
+    }
+
+    /// Whether any client's TLS may be decrypted.
+    pub fn inspects_anyone(&self) -> bool {
+        self.groups.iter().map(Some).chain([None]).any(|group| self.inspection_for(group) != InspectMode::Off)
+    }
+
+    /// Whether a client can be a user with no password.
+    pub fn takes_client_certificates(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()))
+    }
+
     /// The inspection CA's certificate and its key.
     pub fn authority_files(&self) -> (PathBuf, PathBuf) {
         let own = || (self.state_dir.join("ca.pem"), self.state_dir.join("ca-key.pem"));
@@ -100,6 +121,8 @@ pub struct Guard {
     #[serde(deserialize_with = "one_or_many")]
     pub except: Vec<Destination>,
     pub allow_ports: Vec<u16>,
+    /// If set, no other port is reached.
+    pub ports: Option<Vec<u16>>,
 }
 
 impl Default for Guard {
@@ -109,6 +132,7 @@ impl Default for Guard {
             private_destinations: Verdict::Allow,
             except: Vec::new(),
             allow_ports: Vec::new(),
+            ports: None,
         }
     }
 }
@@ -188,6 +212,7 @@ pub enum InspectMode {
     #[default]
     Off,
     Listed,
+    All,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -285,4 +310,6 @@ pub struct Group {
     pub default: Option<Verdict>,
     pub enforce: Option<bool>,
     pub private_destinations: Option<Verdict>,
+    pub ports: Option<Vec<u16>>,
+    pub inspect: Option<InspectMode>,
 }

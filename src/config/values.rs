@@ -14,7 +14,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::secret::Secret;
-use crate::canonical::{Host, split_authority};
+use crate::canonical::{Host, Scheme, split_authority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -146,9 +146,10 @@ impl TryFrom<String> for Destination {
     }
 }
 
-/// A parent proxy: `http://[user:password@]host:port`.
+/// A parent proxy: `http://[user:password@]host:port`, or the same with `https`.
 #[derive(Clone, PartialEq)]
 pub struct Parent {
+    pub scheme: Scheme,
     pub host: Host<'static>,
     pub port: u16,
     /// The value of `Proxy-Authorization`.
@@ -160,22 +161,35 @@ impl FromStr for Parent {
 
     /// All before the last `@` is the credentials. A URL parser would end the host at a `#`, `/` or `\` in them.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FAULT: &str = "a parent proxy is written http://host:port or http://user:password@host:port";
-        let (_, rest) =
-            text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http")).ok_or(FAULT)?;
+        const FAULT: &str =
+            "a parent proxy is written http://host:port or http://user:password@host:port, or with https";
+        let (scheme, rest) = text.trim().split_once("://").ok_or(FAULT)?;
+        let scheme = match scheme.to_ascii_lowercase().as_str() {
+            "http" => Scheme::Http,
+            "https" => Scheme::Https,
+            _ => return Err(FAULT),
+        };
         let (userinfo, authority) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (host, port) = split_authority(authority.strip_suffix('/').unwrap_or(authority)).map_err(|_| FAULT)?;
         let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
         let credentials: Vec<_> = percent_encoding::percent_decode_str(&format!("{user}:{password}")).collect();
         let header = format!("Basic {}", BASE64_STANDARD.encode(&credentials));
         let authorization = header.parse().ok().filter(|_| credentials != b":");
-        Ok(Self { host: host.into_owned(), port: port.unwrap_or(80), authorization })
+        Ok(Self { scheme, host: host.into_owned(), port: port.unwrap_or(scheme.default_port()), authorization })
+    }
+}
+
+impl Parent {
+    /// Without its credentials.
+    pub fn url(&self) -> String {
+        let scheme = if self.scheme == Scheme::Https { "https" } else { "http" };
+        format!("{scheme}://{}:{}", self.host, self.port)
     }
 }
 
 impl fmt::Debug for Parent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}:{}", self.host, self.port)
+        f.write_str(&self.url())
     }
 }
 

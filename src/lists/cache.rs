@@ -19,6 +19,8 @@ const STAMP_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(super) struct Cache {
     pub folder: PathBuf,
+    /// Another index, which is only read.
+    baked: Option<PathBuf>,
 }
 
 /// A segment, under the hash of all that it was built from.
@@ -48,23 +50,30 @@ impl NamedSegment {
 
 impl Cache {
     pub fn of(config: &Config) -> Self {
-        Self { folder: config.settings.state_dir.join("index") }
+        let baked = config.settings.baked_dir.as_ref().map(|folder| folder.join("index"));
+        Self { folder: config.settings.state_dir.join("index"), baked }
     }
 
     fn path(&self, name: u128) -> PathBuf {
-        self.folder.join(format!("{name:032x}.segment"))
+        self.folder.join(file_name(name))
+    }
+
+    /// Its own comes first, since that is where a damaged baked segment is rebuilt.
+    fn places(&self, name: u128) -> impl Iterator<Item = PathBuf> {
+        [&self.folder].into_iter().chain(&self.baked).map(move |folder| folder.join(file_name(name)))
     }
 
     /// The shared lock lasts as long as the segment, and keeps other processes from sweeping it away.
     pub fn open(&self, name: u128) -> Option<Arc<NamedSegment>> {
-        let file = File::open(self.path(name)).ok()?;
+        let file = self.places(name).find_map(|path| File::open(path).ok())?;
         let _ = file.lock_shared();
         NamedSegment::open(name, file).inspect_err(|error| tracing::warn!("{error}; rebuilding it")).ok()
     }
 
     /// Whether the next start will find the segment here.
     pub fn holds(&self, named: &NamedSegment) -> bool {
-        self.path(named.name).metadata().is_ok_and(|file| file.len() == named.segment.size_on_disk())
+        let found = self.places(named.name).find_map(|path| path.metadata().ok());
+        found.is_some_and(|file| file.len() == named.segment.size_on_disk())
     }
 
     /// `write` is given the file and a folder for scratch files. It is called again if that place is full.
@@ -113,7 +122,7 @@ impl Cache {
         let file = config.origin.absolute();
         let sources: Vec<_> = config.lists.iter().map(|list| list.source.to_string()).collect();
         let setup = xxh3_64(format!("{file:?} {sources:?}").as_bytes());
-        let used: String = names.map(|name| format!("{name:032x}.segment\n")).collect();
+        let used: String = names.map(|name| file_name(name) + "\n").collect();
         let _ = std::fs::write(self.folder.join(format!("{setup:016x}.uses")), used);
 
         let with_extension = |wanted: &str| {
@@ -139,4 +148,8 @@ impl Cache {
             }
         }
     }
+}
+
+fn file_name(name: u128) -> String {
+    format!("{name:032x}.segment")
 }

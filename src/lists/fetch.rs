@@ -66,7 +66,7 @@ fn client(config: &Config) -> Result<Client> {
         .connect_timeout(config.settings.timeouts.connect)
         .timeout(silence_limit(config));
     if let Some(parent) = &config.settings.upstream.parent {
-        let address = format!("http://{}:{}", parent.host, parent.port);
+        let address = parent.url();
         let upstream = config.settings.upstream.clone();
         let proxy = reqwest::Proxy::custom(move |url| {
             let host = Host::parse(url.host_str()?).ok()?;

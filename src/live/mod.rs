@@ -23,12 +23,13 @@ use machine::Order;
 pub use machine::{Cause, Hold, State, Subject};
 pub use page::{Page, PageText};
 pub use setup::{ConfigReader, Configured, Role};
-pub use snapshot::{Resources, Snapshot, load_users};
+pub use snapshot::{ListenerSetup, Resources, Snapshot, load_users};
 pub use status::{ListRow, Status};
 use tokio::sync::watch;
 use updater::Event;
 pub use updater::Starter;
 
+use crate::config::Config;
 use crate::lists::{Compiled, Shrinkage};
 use crate::observe::Observer;
 use crate::policy::{self, PauseScope, Pauses, Policy, Users};
@@ -52,7 +53,9 @@ pub struct Live {
 /// Where bloomgate listens.
 #[derive(Default)]
 pub struct Addresses {
+    /// Those that any client can use as a plain HTTP proxy.
     pub proxy: Vec<SocketAddr>,
+    pub other: Vec<SocketAddr>,
     pub admin: Option<SocketAddr>,
 }
 
@@ -70,17 +73,35 @@ impl Live {
         workers: usize,
     ) -> Result<(&'static Self, Starter)> {
         let config = configured.config.clone();
+        let nothing = Compiled::new(&config, vec![None; config.lists.len()]);
+        let (events, inbox) = mpsc::channel();
+        let live = Self::serving(config, nothing, configured.resources.clone(), addresses, workers, events)?;
+        Ok((live, Starter { live, inbox, reader, configured }))
+    }
+
+    /// With rules that nothing can change, and no users.
+    pub fn fixed(config: Config, compiled: Compiled, workers: usize) -> Result<&'static Self> {
+        let resources = Arc::new(Resources::load(&config.settings)?);
+        Self::serving(Arc::new(config), compiled, resources, Addresses::default(), workers, mpsc::channel().0)
+    }
+
+    fn serving(
+        config: Arc<Config>,
+        compiled: Compiled,
+        resources: Arc<Resources>,
+        addresses: Addresses,
+        workers: usize,
+        events: mpsc::Sender<Event>,
+    ) -> Result<&'static Self> {
         let pauses = Arc::new(Pauses::default());
         let observer = Observer::new(workers)?;
         observer.configure(&config.settings)?;
-        let nothing = Compiled::new(&config, vec![None; config.lists.len()]);
         let snapshot = Snapshot {
-            policy: Policy::new(config, nothing, addresses.all(), pauses.clone()),
+            policy: Policy::new(config, compiled, addresses.all(), pauses.clone()),
             users: Arc::new(Users::none()?),
-            resources: configured.resources.clone(),
+            resources,
         };
-        let (events, inbox) = mpsc::channel();
-        let live = Box::leak(Box::new(Self {
+        Ok(Box::leak(Box::new(Self {
             current: ArcSwap::from_pointee(snapshot),
             status: ArcSwap::default(),
             changes: watch::Sender::new(()),
@@ -92,8 +113,7 @@ impl Live {
             reloads: 0.into(),
             reload_failures: 0.into(),
             download_failures: 0.into(),
-        }));
-        Ok((live, Starter { live, inbox, reader, configured }))
+        })))
     }
 
     /// For a moment's use. Holding it keeps old rules in memory.
@@ -198,7 +218,7 @@ impl Live {
 
 impl Addresses {
     fn all(&self) -> Vec<SocketAddr> {
-        self.proxy.iter().copied().chain(self.admin).collect()
+        self.proxy.iter().chain(&self.other).copied().chain(self.admin).collect()
     }
 
     /// The proxy's host and port, for a client that knows this machine as `host`.

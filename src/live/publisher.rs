@@ -145,7 +145,10 @@ impl Publisher {
     fn restart_hold(&self) -> Option<Hold> {
         let snapshot = self.live.snapshot();
         let (first, now): (&Settings, _) = (&self.first.settings, snapshot.settings());
+        let has_same_listeners = first.listeners.len() == now.listeners.len()
+            && first.listeners.iter().all(|old| now.listeners.iter().any(|new| new.is_same_socket(old)));
         let changes = [
+            ("the address or kind of a listener", !has_same_listeners),
             ("`listen`", first.listen != now.listen),
             ("`admin.listen`", first.admin.listen != now.admin.listen),
             ("`workers`", first.workers != now.workers),

@@ -90,6 +90,10 @@ impl ConfigReader {
             let settings = &mut config.settings;
             settings.guard.clients = Clients::everyone();
             settings.inspect.mode = InspectMode::Off;
+            for group in &mut settings.groups {
+                group.inspect = None;
+            }
+            settings.listeners.clear();
             settings.auth.required = false;
             settings.block_page = None;
             settings.log.file = None;

@@ -24,6 +24,12 @@ impl Exposition {
         self.suffixed_sample("", labels, value)
     }
 
+    /// The clients in no group have no such label.
+    fn sample_of(&mut self, group: Option<&str>, labels: &[(&str, &str)], value: u64) {
+        let group = group.map(|name| ("group", name));
+        self.sample(&[group.as_slice(), labels].concat(), value);
+    }
+
     fn typed_family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
         let _ = writeln!(self.text, "# HELP bloomgate_{name} {help}\n# TYPE bloomgate_{name} {kind}");
         self.family = name;
@@ -40,14 +46,18 @@ impl Exposition {
 
     pub fn traffic(&mut self, observer: &Observer) {
         let tally = observer.tally();
-        self.family("requests_total", "Requests and tunnels, by verdict.");
-        for outcome in Outcome::ALL {
-            self.sample(&[("verdict", outcome.as_str())], tally.requests[outcome as usize]);
+        self.family("requests_total", "Requests and tunnels, by group and verdict.");
+        for (group, verdicts) in tally.by_group() {
+            for outcome in Outcome::ALL {
+                self.sample_of(group, &[("verdict", outcome.as_str())], verdicts.requests[outcome as usize]);
+            }
         }
-        self.family("list_hits_total", "Requests that each list decided, by verdict.");
-        for (list, hits) in &tally.hits {
-            for outcome in [Outcome::Allow, Outcome::Block, Outcome::WouldBlock] {
-                self.sample(&[("list", list), ("verdict", outcome.as_str())], hits[outcome as usize]);
+        self.family("list_hits_total", "Requests that each list decided, by group and verdict.");
+        for (group, verdicts) in tally.by_group() {
+            for (list, hits) in &verdicts.hits {
+                for outcome in [Outcome::Allow, Outcome::Block, Outcome::WouldBlock] {
+                    self.sample_of(group, &[("list", list), ("verdict", outcome.as_str())], hits[outcome as usize]);
+                }
             }
         }
         self.family("errors_total", "Requests that the proxy could not carry out, by the status that it gave.");

@@ -1,5 +1,6 @@
 //! One record for each request becomes a log line, counts and recent history.
 
+mod destinations;
 mod entry;
 mod history;
 pub mod metrics;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+pub use destinations::{Destinations, Visits};
 pub use entry::Entry;
 pub use history::Ranking;
 use history::{History, Ring};
@@ -49,6 +51,7 @@ pub struct Messages {
     pub parent: Throttle,
     pub certificates: Throttle,
     pub overload: Throttle,
+    pub listeners: Throttle,
 }
 
 /// One worker's records. Only readers ever contend with it.
@@ -70,6 +73,7 @@ struct State {
     access: Access,
     shows_queries: bool,
     is_text: bool,
+    destinations: Option<Arc<Mutex<Destinations>>>,
 }
 
 impl Observer {
@@ -110,6 +114,15 @@ impl Observer {
         };
         let file = File::options().create(true).append(true).mode(0o640).open(path);
         Ok(Box::new(file.with_context(|| format!("cannot open the access log {}", path.display()))?))
+    }
+
+    /// From now on, every record is summed up by its destination too.
+    pub fn collect_destinations(&self) -> Arc<Mutex<Destinations>> {
+        let destinations = Arc::<Mutex<Destinations>>::default();
+        for mut state in self.states() {
+            state.destinations = Some(destinations.clone());
+        }
+        destinations
     }
 
     pub fn tally(&self) -> Tally {
@@ -155,8 +168,11 @@ impl Observer {
 impl Recorder {
     pub fn record(&self, record: &Record) {
         let now = SystemTime::now();
-        let State { tally, history, access, shows_queries, is_text } = &mut *self.state.lock();
+        let State { tally, history, access, shows_queries, is_text, destinations } = &mut *self.state.lock();
         tally.count(record, now);
+        if let Some(destinations) = destinations {
+            destinations.lock().count(record);
+        }
         let is_bad_request = record.outcome == Outcome::Error && BAD_REQUEST_STATUSES.contains(&record.status);
         let is_logged = match access {
             Access::Off => false,

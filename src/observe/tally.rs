@@ -14,10 +14,9 @@ const MINUTES_KEPT: u64 = 24 * 60;
 
 #[derive(Default)]
 pub struct Tally {
-    /// By [`Outcome`].
-    pub requests: [u64; 4],
-    /// The requests that each list decided, by [`Outcome`].
-    pub hits: BTreeMap<String, [u64; 4]>,
+    /// Of the clients in no group.
+    ungrouped: Verdicts,
+    groups: BTreeMap<String, Verdicts>,
     pub errors: BTreeMap<u16, u64>,
     pub negatives: u64,
     pub maybes: u64,
@@ -30,21 +29,69 @@ pub struct Tally {
     pub minutes: BTreeMap<u64, Minute>,
 }
 
+#[derive(Default)]
+pub struct Verdicts {
+    /// By [`Outcome`].
+    pub requests: [u64; 4],
+    /// The requests that each list decided, by [`Outcome`].
+    pub hits: BTreeMap<String, [u64; 4]>,
+}
+
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Minute {
     pub requests: u64,
     pub blocks: u64,
 }
 
-impl Tally {
-    pub(super) fn count(&mut self, record: &Record, now: SystemTime) {
-        self.requests[record.outcome as usize] += 1;
+impl Verdicts {
+    #[inline]
+    fn count(&mut self, record: &Record) {
+        let kind = record.outcome as usize;
+        self.requests[kind] += 1;
         if let Some((list, _)) = record.decided_by() {
-            let kind = record.outcome as usize;
             match self.hits.get_mut(list) {
                 Some(counts) => counts[kind] += 1,
                 None => self.hits.entry(list.into()).or_default()[kind] += 1,
             }
+        }
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        add(&mut self.requests, &other.requests);
+        for (list, counts) in &other.hits {
+            add(self.hits.entry(list.clone()).or_default(), counts);
+        }
+    }
+}
+
+fn add(sums: &mut [u64], more: &[u64]) {
+    for (sum, more) in sums.iter_mut().zip(more) {
+        *sum += more;
+    }
+}
+
+impl Tally {
+    pub fn by_group(&self) -> impl Iterator<Item = (Option<&str>, &Verdicts)> {
+        let groups = self.groups.iter().map(|(name, verdicts)| (Some(name.as_str()), verdicts));
+        [(None, &self.ungrouped)].into_iter().chain(groups)
+    }
+
+    /// Of every client.
+    pub fn verdicts(&self) -> Verdicts {
+        let mut all = Verdicts::default();
+        for (_, verdicts) in self.by_group() {
+            all.absorb(verdicts);
+        }
+        all
+    }
+
+    pub(super) fn count(&mut self, record: &Record, now: SystemTime) {
+        match record.group {
+            None => self.ungrouped.count(record),
+            Some(group) => match self.groups.get_mut(group) {
+                Some(verdicts) => verdicts.count(record),
+                None => self.groups.entry(group.into()).or_default().count(record),
+            },
         }
         if !record.error.is_empty() {
             *self.errors.entry(record.status).or_default() += 1;
@@ -70,10 +117,11 @@ impl Tally {
     }
 
     pub(super) fn plus(mut self, other: &Self) -> Self {
-        let add = |sums: &mut [u64], more: &[u64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
-        add(&mut self.requests, &other.requests);
+        self.ungrouped.absorb(&other.ungrouped);
+        for (group, verdicts) in &other.groups {
+            self.groups.entry(group.clone()).or_default().absorb(verdicts);
+        }
         add(&mut self.latencies, &other.latencies);
-        other.hits.iter().for_each(|(list, counts)| add(self.hits.entry(list.clone()).or_default(), counts));
         other.errors.iter().for_each(|(status, count)| *self.errors.entry(*status).or_default() += count);
         for (minute, more) in &other.minutes {
             let sum = self.minutes.entry(*minute).or_default();

@@ -4,6 +4,7 @@ pub mod files;
 pub mod memory;
 pub mod sockets;
 pub mod splice;
+pub mod systemd;
 pub mod trust;
 pub mod usage;
 pub mod writers;

@@ -1,7 +1,35 @@
 //! What only the kernel knows about a socket.
 #![allow(unsafe_code)]
 
-use std::os::fd::AsFd;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, RawFd};
+
+use socket2::{SockAddr, SockRef};
+
+/// Where a connection was going before the firewall redirected it.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn original_destination(socket: SockRef, is_ipv4: bool) -> Option<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    return if is_ipv4 { socket.original_dst_v4() } else { socket.original_dst_v6() }.ok()?.as_socket();
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+/// The two ends, its own first, of whatever socket has this number now.
+pub fn ends_of(descriptor: RawFd) -> Option<[SocketAddr; 2]> {
+    let end = |call: unsafe extern "C" fn(RawFd, *mut libc::sockaddr, *mut libc::socklen_t) -> libc::c_int| {
+        // SAFETY: the call writes at most `length` bytes of address, and sets `length`. It changes nothing in the
+        // descriptor, so one that has been closed or used again gives only an error or another address.
+        let found = unsafe {
+            SockAddr::try_init(|address, length| match call(descriptor, address.cast(), length) {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            })
+        };
+        found.ok()?.1.as_socket()
+    };
+    Some([end(libc::getsockname)?, end(libc::getpeername)?])
+}
 
 /// How much could be written now without waiting. `None` where the system does not say.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]

@@ -13,11 +13,13 @@ use crate::rules::FetchContext;
 pub struct Client {
     pub address: IpAddr,
     pub user: Option<Arc<str>>,
+    /// The user is named by a certificate, and needs no account.
+    pub has_certificate: bool,
 }
 
 impl Client {
     pub fn new(address: IpAddr, user: Option<Arc<str>>) -> Self {
-        Self { address: address.to_canonical(), user }
+        Self { address: address.to_canonical(), user, has_certificate: false }
     }
 }
 

@@ -29,12 +29,12 @@ impl Policy {
         if !self.serves(context.client) {
             return Err(STRANGER);
         }
-        if is_bad_port(target.port) && !guard.allow_ports.contains(&target.port) {
+        if let Some(reason) = self.objection_to_port(context, target.port) {
             // A range may yet cover the name, once it is resolved.
             let may_be_excepted = address.is_none()
                 && guard.except.iter().any(|entry| entry.is_range() && entry.port == Some(target.port));
             if !may_be_excepted && !exceptions.clone().any(|entry| entry.port.is_some()) {
-                return Err("port that browsers refuse; see guard.allow_ports");
+                return Err(reason);
             }
         }
         let Some(address) = address else { return Ok(()) };
@@ -52,20 +52,36 @@ impl Policy {
         verdict.or_else(|reason| exceptions.next().map(drop).ok_or(reason))
     }
 
+    #[inline]
+    fn objection_to_port(&self, context: &RequestContext, port: u16) -> Option<&'static str> {
+        match &context.profile.ports {
+            Some(ports) if ports.contains(&port) => None,
+            Some(_) => Some("port that is not in guard.ports or the group's ports"),
+            None if is_bad_port(port) && !self.config.settings.guard.allow_ports.contains(&port) => {
+                Some("port that browsers refuse; see guard.allow_ports")
+            }
+            None => None,
+        }
+    }
+
     fn is_own(&self, address: IpAddr, port: u16) -> bool {
         let mut on_port = self.own_addresses.iter().filter(|own| own.port() == port);
         on_port.any(|own| {
-            own.ip() == address || address.is_unspecified() || (own.ip().is_unspecified() && is_local(address))
+            own.ip() == address
+                || address.is_unspecified()
+                || (own.ip().is_unspecified() && is_local(address) != Some(false))
         })
     }
 }
 
 /// Only one of this machine's own addresses can be both ends of a socket. Nothing is sent.
-fn is_local(address: IpAddr) -> bool {
+/// `None` if a failure, such as a want of descriptors, leaves it in doubt.
+pub fn is_local(address: IpAddr) -> Option<bool> {
     match UdpSocket::bind((address, 0)) {
-        Ok(socket) => socket.local_addr().and_then(|own| socket.connect(own)).is_ok(),
-        // Any other failure, such as a want of descriptors, leaves it in doubt.
-        Err(error) => error.kind() != ErrorKind::AddrNotAvailable && error.raw_os_error() != Some(libc::EAFNOSUPPORT),
+        Ok(socket) => Some(socket.local_addr().and_then(|own| socket.connect(own)).is_ok()),
+        Err(error) if error.kind() == ErrorKind::AddrNotAvailable => Some(false),
+        Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Some(false),
+        Err(_) => None,
     }
 }
 

@@ -12,6 +12,7 @@ mod guard;
 mod pause;
 mod precedence;
 mod profile;
+mod transparent;
 mod tunnel;
 mod users;
 
@@ -21,9 +22,11 @@ use std::sync::Arc;
 pub use context::{Client, RequestContext};
 pub use decision::{AuthorizedAddress, Decider, Decision, Denial, Error, Listing, Pass};
 pub use explain::Explanation;
+pub use guard::is_local;
 pub use pause::{Pause, PauseScope, Pauses};
 use precedence::{Ruling, Trials};
 use profile::Profiles;
+pub use transparent::TransparentRoute;
 pub use tunnel::{SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy, TunnelState};
 pub use users::Users;
 

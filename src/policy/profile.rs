@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Client;
-use crate::config::{Config, Group, Verdict};
+use crate::config::{Config, Group, InspectMode, Verdict};
 use crate::lists::{Compiled, Part};
 
 pub(super) struct Profile {
@@ -17,6 +17,9 @@ pub(super) struct Profile {
     pub is_closed: bool,
     pub enforce: bool,
     pub blocks_private_destinations: bool,
+    /// If set, no other port is reached.
+    pub ports: Option<Vec<u16>>,
+    pub inspection: InspectMode,
 }
 
 impl Profile {
@@ -38,6 +41,8 @@ impl Profile {
             is_closed: group.is_some_and(Group::is_closed),
             enforce: config.enforces_for(group),
             blocks_private_destinations: config.blocks_private_destinations(group),
+            ports: group.and_then(|group| group.ports.clone()).or_else(|| settings.guard.ports.clone()),
+            inspection: settings.inspection_for(group),
         }
     }
 }

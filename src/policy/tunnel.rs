@@ -101,7 +101,7 @@ impl Policy {
             policy.verdicts.push(verdict);
         }
         let denial = policy.denial().map(|(_, denial)| denial);
-        let may_decrypt = tunnel.names.last().is_some_and(|name| self.may_inspect(name));
+        let may_decrypt = tunnel.names.last().is_some_and(|name| self.may_inspect(context, name));
         let can_answer = match tunnel.protocol {
             SniffedProtocol::Unknown | SniffedProtocol::Tls => may_decrypt,
             SniffedProtocol::Http => true,
@@ -125,7 +125,9 @@ impl Policy {
             _ if denial.is_some() && !current.is_denied => TunnelAction::Reject,
             _ if tunnel.protocol == SniffedProtocol::Unknown => action,
             (TunnelAction::Relay, TunnelAction::Inspect) => TunnelAction::Reopen,
-            _ if is_decrypted && !tunnel.names.iter().any(|name| self.may_inspect(name)) => TunnelAction::Reopen,
+            _ if is_decrypted && !tunnel.names.iter().any(|name| self.may_inspect(context, name)) => {
+                TunnelAction::Reopen
+            }
             (current, _) => current,
         };
         Ok(TunnelPolicy { action, ..policy })
@@ -167,6 +169,14 @@ impl Policy {
     /// Whether its requests matter, under any of its names, and can be seen.
     #[inline]
     fn must_read(&self, context: &RequestContext, tunnel: &Tunnel) -> Result<bool, Error> {
+        // Under "all", a name in `never` spares its address too, and an address in `never` spares its name.
+        if let [first, second] = tunnel.names
+            && first.host.address().is_some()
+            && matches!(tunnel.protocol, SniffedProtocol::Unknown | SniffedProtocol::Tls)
+            && !(self.may_inspect(context, first) && self.may_inspect(context, second))
+        {
+            return Ok(self.inspects_as_listed(context, first)? || self.inspects_as_listed(context, second)?);
+        }
         for name in tunnel.names {
             let must_read = match tunnel.protocol {
                 SniffedProtocol::Unknown | SniffedProtocol::Tls => self.inspects(context, name)?,
@@ -182,17 +192,25 @@ impl Policy {
         Ok(false)
     }
 
-    /// Whether inspection is on, and this host is not exempt from it.
+    /// Whether inspection is on for this client, and this host is not exempt from it.
     #[inline]
-    fn may_inspect(&self, target: &Target) -> bool {
-        let inspect = &self.config.settings.inspect;
-        inspect.mode == InspectMode::Listed && !Destination::any_names(&inspect.never, &target.host, target.port)
+    fn may_inspect(&self, context: &RequestContext, target: &Target) -> bool {
+        context.profile.inspection != InspectMode::Off
+            && !Destination::any_names(&self.config.settings.inspect.never, &target.host, target.port)
     }
 
     /// Whether TLS to this host is decrypted, so that its requests can be judged.
     #[inline]
     pub(super) fn inspects(&self, context: &RequestContext, target: &Target) -> Result<bool, Error> {
-        Ok(self.may_inspect(target)
+        if context.profile.inspection == InspectMode::All {
+            return Ok(self.may_inspect(context, target));
+        }
+        self.inspects_as_listed(context, target)
+    }
+
+    #[inline]
+    fn inspects_as_listed(&self, context: &RequestContext, target: &Target) -> Result<bool, Error> {
+        Ok(self.may_inspect(context, target)
             && (Destination::any_names(&self.config.settings.inspect.hosts, &target.host, target.port)
                 || self.has_request_rules(context, target)?))
     }

@@ -1,12 +1,12 @@
 //! What a worker does besides serving connections: it takes orders, keeps time, and passes on changes of rules.
 
-use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::accept::Listener;
 use super::limits::Eviction;
 use super::upstream::pool;
 use super::worker::{Order, Worker};
@@ -17,9 +17,9 @@ const MAX_TICK: Duration = Duration::from_secs(1);
 /// An eviction reads every connection's state, so those that are ordered within this time are done together.
 const EVICTION_INTERVAL: Duration = Duration::from_millis(20);
 
-pub async fn run(worker: &'static Worker, listeners: Vec<TcpListener>, mut orders: UnboundedReceiver<Order>) {
-    let listeners = listeners.into_iter().flat_map(tokio::net::TcpListener::from_std);
-    let acceptors: Vec<_> = listeners.map(|listener| spawn_local(accept::accept_forever(worker, listener))).collect();
+pub async fn run(worker: &'static Worker, listeners: Vec<Listener>, mut orders: UnboundedReceiver<Order>) {
+    let acceptors: Vec<_> =
+        listeners.into_iter().map(|listener| spawn_local(accept::accept_forever(worker, listener))).collect();
     spawn_local(keep_time(worker));
     spawn_local(worker.intake.run());
     let mut changes = worker.live.changes();
@@ -40,9 +40,9 @@ pub async fn run(worker: &'static Worker, listeners: Vec<TcpListener>, mut order
             }
         };
         match order {
-            Some(Order::Serve(socket, peer, permit)) => {
+            Some(Order::Serve(socket, arrival, permit)) => {
                 if let Ok(socket) = TcpStream::from_std(socket) {
-                    connection::spawn(worker, socket, peer, permit);
+                    connection::spawn(worker, socket, *arrival, permit);
                 }
             }
             Some(Order::Evict(eviction)) => {

@@ -1,6 +1,8 @@
 //! What a handshake hands to the rest of the pipeline, whichever protocol it was in.
 
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 
 use bytes::Bytes;
 use hyper::header::HeaderValue;
@@ -9,7 +11,35 @@ use super::error::Refusal;
 use super::judge::{PolicyWatch, Transaction};
 use super::net::Stream;
 use super::upstream::UpstreamConnection;
+use super::worker::{Downstream, Phase};
 use crate::canonical::Target;
+use crate::policy::{Client, SniffedProtocol};
+
+/// A connection whose handshake is still to come.
+pub struct Opening {
+    pub stream: Stream,
+    pub unread: Vec<u8>,
+    pub client: Client,
+}
+
+impl Opening {
+    /// Adds to `unread`. `None` if the client has left, or the worker wants the connection closed.
+    /// These bytes count as no progress, so a client cannot dribble a handshake for ever.
+    pub async fn read_more(&mut self, downstream: &Downstream) -> Option<()> {
+        let activity = &downstream.activity;
+        if self.unread.is_empty() {
+            activity.phase.set(Phase::Parked);
+        }
+        let read = poll_fn(|cx| match self.stream.poll_append(cx, &mut self.unread) {
+            Poll::Pending if activity.signals.close.get() => Poll::Ready(0),
+            polled => polled.map(|read| read.unwrap_or(0)),
+        })
+        .await;
+        activity.phase.set(Phase::Http);
+        downstream.count_received(read);
+        (read > 0).then_some(())
+    }
+}
 
 /// A client that has said who it is and where it wants a tunnel to, and has had no answer yet.
 pub struct Inbound {
@@ -27,6 +57,16 @@ pub struct TunnelRequest {
     pub is_absolute: bool,
     /// The proxies that it has come through.
     pub via: Vec<HeaderValue>,
+    /// The name that a transparent client gave for the address that it dialled.
+    pub server_name: Option<Box<Target<'static>>>,
+    pub protocol: SniffedProtocol,
+}
+
+impl TunnelRequest {
+    pub fn new(transaction: Transaction, destination: Target<'static>, is_absolute: bool) -> Self {
+        let protocol = SniffedProtocol::Unknown;
+        Self { transaction, destination, is_absolute, via: Vec::new(), server_name: None, protocol }
+    }
 }
 
 /// A client and an origin that have agreed to switch from HTTP to another protocol.
@@ -39,9 +79,6 @@ pub struct Upgraded {
 
 /// How a front end answers a request for a tunnel.
 pub trait Handshake {
-    /// Returns the status for the log.
-    fn status_of(&self, refusal: &Refusal) -> u16;
-
     async fn accept(&self, stream: &mut Stream) -> io::Result<()>;
 
     async fn refuse(&self, stream: &mut Stream, request: &TunnelRequest, refusal: &Refusal) -> io::Result<()>;

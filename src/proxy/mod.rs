@@ -1,8 +1,9 @@
 //! The proxy, as a pipeline.
 //!
 //! ```text
-//! accept -> handshake -> Inbound -> sniff -> policy -> relay | serve HTTP | reject
-//!                                                               \-> upstream: resolve, dial, pool
+//! accept -> PROXY header, TLS -> handshake: HTTP | SOCKS5 | original destination
+//!        -> Inbound -> sniff -> policy -> relay | serve HTTP | reject
+//!                                                  \-> upstream: resolve, dial, pool
 //! ```
 //!
 //! Each module depends only on those above it.
@@ -25,9 +26,15 @@ mod inbound;
 
 mod http;
 
+mod socks;
+
 mod tunnel;
 
+mod transparent;
+
 mod connection;
+
+mod proxy_protocol;
 
 mod accept;
 
@@ -35,14 +42,14 @@ mod event_loop;
 
 mod reclaim;
 
-use std::net::TcpListener;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+pub use accept::{Listener, Terms};
 use anyhow::Result;
 use dns::Resolver;
 pub use http::{auto_config, own_response};
-pub use net::bind;
+pub use net::{adopt, bind};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc::unbounded_channel;
 use worker::{Order, Shared, Worker};
@@ -55,6 +62,7 @@ const MAX_BLOCKING_THREADS: usize = Resolver::MAX_LOOKUPS + 64;
 const OWN_DESCRIPTORS: usize = 20;
 const DESCRIPTORS_PER_WORKER: usize = 4;
 const DRAIN_POLL: Duration = Duration::from_millis(20);
+const FINISH_POLL: Duration = Duration::from_millis(1);
 const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Proxy {
@@ -63,7 +71,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Starts a worker for each of the observer's recorders.
-    pub fn start(live: &'static Live, listeners: Vec<TcpListener>) -> Result<Self> {
+    pub fn start(live: &'static Live, listeners: Vec<Listener>) -> Result<Self> {
         let recorders = &live.observer.recorders;
         let in_use = OWN_DESCRIPTORS + listeners.len() + recorders.len() * DESCRIPTORS_PER_WORKER;
         let descriptors = (crate::os::files::raise_descriptor_limit() as usize).saturating_sub(in_use);
@@ -98,15 +106,30 @@ impl Proxy {
     /// Stops accepting, and returns once the last connection has ended.
     pub async fn drain(&self) {
         self.shared.begin_draining();
-        while self.connections() > 0 {
+        // It waits first, since a connection on its way to a worker is not counted yet.
+        loop {
             tokio::time::sleep(DRAIN_POLL).await;
+            if self.connections() == 0 {
+                return;
+            }
         }
     }
 
     /// Resets the connections that are left. A plain exit would close them as if they had finished.
     pub async fn cut_off(&self) {
         self.shared.broadcast(|| Order::Stop);
-        let _ = tokio::time::timeout(CUT_OFF_TIMEOUT, self.drain()).await;
+        if self.connections() > 0 {
+            let _ = tokio::time::timeout(CUT_OFF_TIMEOUT, self.drain()).await;
+        }
+    }
+
+    /// For when every client has gone. Waits until their last records have been made.
+    pub fn finish(&self) {
+        self.shared.broadcast(|| Order::Stop);
+        let started = Instant::now();
+        while self.connections() > 0 && started.elapsed() < CUT_OFF_TIMEOUT {
+            std::thread::sleep(FINISH_POLL);
+        }
     }
 
     pub fn connections(&self) -> usize {

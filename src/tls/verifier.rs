@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::alpn::protocols;
-use crate::config::{InspectMode, Settings};
+use crate::config::Settings;
 use crate::os::trust::{client_trusting, trusted_roots};
 
 pub struct Verifier {
@@ -27,7 +27,7 @@ struct Trust {
 
 impl Verifier {
     pub fn load(settings: &Settings) -> Result<Self> {
-        let is_lazy = settings.inspect.mode == InspectMode::Off && settings.inspect.extra_roots.is_empty();
+        let is_lazy = !settings.inspects_anyone() && settings.inspect.extra_roots.is_empty();
         let trust = if is_lazy { None } else { Some(Trust::load(&settings.inspect.extra_roots)?) };
         Ok(Self { trust: OnceCell::new_with(trust), is_lazy })
     }

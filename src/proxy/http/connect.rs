@@ -12,10 +12,6 @@ use crate::proxy::worker::Peer;
 pub struct HttpConnect(pub Peer);
 
 impl Handshake for HttpConnect {
-    fn status_of(&self, refusal: &Refusal) -> u16 {
-        answer::status_of(refusal).as_u16()
-    }
-
     async fn accept(&self, stream: &mut Stream) -> io::Result<()> {
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         stream.flush().await

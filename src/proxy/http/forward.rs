@@ -72,7 +72,7 @@ impl Forward<'_> {
                 .is_some_and(|value| headers::is_connection_scheme(value.as_bytes()));
         let expects_continue = survey.expect && has_token(request.headers(), header::EXPECT, b"100-continue");
         self.prepare(transaction, &route, &mut request, upgrade);
-        let request = Upload::of(request, self.activity, expects_continue, || self.watch(transaction, &method));
+        let request = Upload::of(request, self.activity, expects_continue, || self.watch(transaction, &route, &method));
         let upload = request.body().progress();
         let bytes_up = || upload.as_ref().map_or(0, |upload| upload.bytes());
 
@@ -101,7 +101,7 @@ impl Forward<'_> {
             if !asks_to_upgrade {
                 return Err(FailureKind::UpgradeFailed.because("the origin switched protocols unasked").into());
             }
-            session.sequel.replace(Some(Box::new(Sequel::Upgrade(origin, self.watch(transaction, &method)))));
+            session.sequel.replace(Some(Box::new(Sequel::Upgrade(origin, self.watch(transaction, &route, &method)))));
         }
 
         let status = response.status().as_u16();
@@ -112,7 +112,7 @@ impl Forward<'_> {
                 Content::Whole(bytes)
             }
             Download::Streaming(download) => {
-                let watch = TransferWatch::new(self.watch(transaction, &method));
+                let watch = TransferWatch::new(self.watch(transaction, &route, &method));
                 let mut record = None;
                 if transaction.waived.is_some() {
                     // A finding must not wait for a transfer that may never end.
@@ -141,7 +141,7 @@ impl Forward<'_> {
         request: &mut Request<Incoming>,
         upgrade: Option<HeaderValue>,
     ) {
-        let is_in_tunnel = self.session.tunnel.is_some();
+        let is_in_tunnel = self.session.tunnel.is_some() && *route.transport != Transport::Forward;
         headers::prepare_request(request, self.survey, upgrade);
         if request.version() == Version::HTTP_2
             && let Some(Ok(authority)) = request.uri().authority().map(|authority| authority.as_str().parse())
@@ -166,11 +166,11 @@ impl Forward<'_> {
         }
     }
 
-    /// Under the request's own name, and under the tunnel's if that is another.
-    fn watch(&self, transaction: &Transaction, method: &Method) -> PolicyWatch {
+    /// Under the request's own name, and under the one that was dialled if that is another.
+    fn watch(&self, transaction: &Transaction, route: &Route, method: &Method) -> PolicyWatch {
         let mut names = vec![self.target.clone().into_owned()];
-        if let Some(tunnel) = self.session.tunnel.as_ref().filter(|tunnel| tunnel.names[0].host != self.target.host) {
-            names.insert(0, Target { host: tunnel.names[0].host.clone(), ..names[0].clone() });
+        if route.target.host != self.target.host {
+            names.insert(0, Target { host: route.target.host.clone().into_owned(), ..names[0].clone() });
         }
         PolicyWatch::of_request(transaction, method.clone(), names)
     }

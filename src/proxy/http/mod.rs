@@ -14,7 +14,7 @@ mod scope;
 mod session;
 mod target;
 
-pub use answer::{auto_config, own_response, serialized_failure};
+pub use answer::{auto_config, own_response, serialized_failure, status_of};
 use bytes::Bytes;
 pub use connect::HttpConnect;
 pub use http1::Handoff;

@@ -159,6 +159,6 @@ fn ask_for_tunnel(session: &Session, transaction: Transaction, target: &Target, 
     let hops = request.headers().get_all(header::VIA).iter();
     let via = hops.flat_map(|hop| HeaderValue::from_bytes(hop.as_bytes())).collect();
     let destination = target.clone().into_owned();
-    let request = TunnelRequest { transaction, destination, is_absolute: is_absolute(request.uri()), via };
+    let request = TunnelRequest { via, ..TunnelRequest::new(transaction, destination, is_absolute(request.uri())) };
     session.sequel.replace(Some(Box::new(Sequel::Tunnel(request))));
 }

@@ -13,6 +13,8 @@ use crate::proxy::worker::Downstream;
 /// What the requests of one connection share.
 pub struct Session {
     pub(super) downstream: Downstream,
+    /// As far as it is known before any request.
+    client: Client,
     pub(super) tunnel: Option<Box<TunnelScope>>,
     pub(super) head: Cell<HeadScanner>,
     /// Bytes of the last request's body may still be on their way.
@@ -29,20 +31,21 @@ pub(super) enum Sequel {
 }
 
 impl Session {
-    pub fn new(downstream: Downstream) -> Rc<Self> {
-        Self::with(downstream, None)
+    pub fn new(downstream: Downstream, client: Client) -> Rc<Self> {
+        Self::with(downstream, client, None)
     }
 
     /// `spare` is the connection that the tunnel opened, if nothing has passed on it.
-    pub fn in_tunnel(downstream: Downstream, scope: TunnelScope, spare: Option<Dialled>) -> Rc<Self> {
-        let session = Self::with(downstream, Some(Box::new(scope)));
+    pub fn in_tunnel(downstream: Downstream, client: Client, scope: TunnelScope, spare: Option<Dialled>) -> Rc<Self> {
+        let session = Self::with(downstream, client, Some(Box::new(scope)));
         session.affinity.get_or_init(|| Affinity::new(session.downstream.activity.clone(), spare));
         session
     }
 
-    fn with(downstream: Downstream, tunnel: Option<Box<TunnelScope>>) -> Rc<Self> {
+    fn with(downstream: Downstream, client: Client, tunnel: Option<Box<TunnelScope>>) -> Rc<Self> {
         Rc::new(Self {
             downstream,
+            client,
             tunnel,
             head: Cell::default(),
             expects_body: Cell::new(false),
@@ -54,12 +57,8 @@ impl Session {
 
     #[inline]
     pub(super) fn transaction(&self) -> Transaction {
-        let worker = self.downstream.worker;
-        let Some(tunnel) = &self.tunnel else {
-            return Transaction::new(worker, Client { address: self.downstream.peer().address, user: None });
-        };
-        let mut transaction = Transaction::new(worker, tunnel.client.clone());
-        transaction.sni = tunnel.sni.clone();
+        let mut transaction = Transaction::new(self.downstream.worker, self.client.clone());
+        transaction.sni = self.tunnel.as_ref().and_then(|tunnel| tunnel.sni.clone());
         transaction
     }
 

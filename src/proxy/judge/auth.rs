@@ -17,6 +17,9 @@ pub async fn identify(
     transaction: &mut Transaction,
     credentials: Option<impl FnOnce() -> Option<(String, Vec<u8>)>>,
 ) -> Result<(), Failure> {
+    if transaction.client.has_certificate {
+        return Ok(());
+    }
     let snapshot = transaction.snapshot();
     let Some(credentials) = credentials.filter(|_| !snapshot.users.is_empty()) else {
         return if snapshot.settings().auth.required { Err(Failure::unauthenticated()) } else { Ok(()) };

@@ -13,7 +13,7 @@ use crate::index::{self, Counts, Wait};
 use crate::live::Snapshot;
 use crate::observe::{Outcome, Record, Traffic};
 use crate::policy::{
-    self, AuthorizedAddress, Client, Decider, Decision, Denial, Listing, Pass, Policy, RequestContext,
+    self, AuthorizedAddress, Client, Decider, Decision, Denial, Listing, Pass, Policy, RequestContext, TransparentRoute,
 };
 use crate::proxy::error::{Failure, FailureKind, Refusal};
 use crate::proxy::worker::Worker;
@@ -117,6 +117,24 @@ impl Transaction {
             policy.authorize_address(context, target, is_allow_listed, address)
         };
         self.ask(target, question).await
+    }
+
+    /// For a transparent client that dialled `address` and named something else. A denial comes back as a refusal.
+    pub async fn route_transparent(
+        &mut self,
+        named: &Target<'_>,
+        address: IpAddr,
+    ) -> Result<TransparentRoute, Refusal> {
+        let question = move |policy: &Policy, context: &mut RequestContext, named: &Target| {
+            policy.route_transparent(context, named, address)
+        };
+        match self.ask(named, question).await? {
+            TransparentRoute::Denied(denial) => {
+                self.address = Some(address);
+                Err(Refusal::Denied(denial))
+            }
+            route => Ok(route),
+        }
     }
 
     /// Puts a question to the policy. One that must wait, as for the disk, leaves the event loop.

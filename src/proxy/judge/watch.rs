@@ -31,6 +31,8 @@ pub struct PolicyWatch {
     pub state: TunnelState,
     /// For each name, whether it has been logged as one that enforcing would block.
     pub is_reported: [bool; Tunnel::MAX_NAMES],
+    /// Which of the names stands in its first and last records.
+    pub logged_name: u8,
     method: Method,
     fetch: FetchContext<'static>,
     id: u64,
@@ -67,6 +69,7 @@ impl PolicyWatch {
             protocol: SniffedProtocol::Other,
             state: TunnelState { action: TunnelAction::Relay, is_denied: false },
             is_reported: [transaction.waived.is_some(); Tunnel::MAX_NAMES],
+            logged_name: 0,
             method,
             fetch: transaction.fetch.clone(),
             id: transaction.id,
@@ -143,7 +146,7 @@ impl PolicyWatch {
         let mut transaction = self.transaction();
         let snapshot = transaction.snapshot();
         let has_lost_account = match &self.client.user {
-            Some(user) => !snapshot.users.contains(user),
+            Some(user) => !self.client.has_certificate && !snapshot.users.contains(user),
             None => snapshot.settings().auth.required,
         };
         if has_lost_account {
@@ -176,7 +179,7 @@ impl PolicyWatch {
             client: &self.client,
             group: self.group.as_deref(),
             method: self.method.as_str(),
-            target: &self.names[0],
+            target: &self.names[usize::from(self.logged_name)],
             address: self.address,
             sni: self.sni.as_deref(),
             started: self.started,

@@ -28,6 +28,13 @@ pub fn bind(address: SocketAddr, others: &[SocketAddr]) -> io::Result<TcpListene
     Ok(socket.into())
 }
 
+/// Readies a listening socket that another process made.
+pub fn adopt(listener: TcpListener) -> io::Result<TcpListener> {
+    listener.set_nonblocking(true)?;
+    tune(&SockRef::from(&listener))?;
+    Ok(listener)
+}
+
 /// Keep-alive probes find peers that vanished, and keep quiet tunnels open through NAT.
 pub fn tune(socket: &Socket) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
@@ -39,7 +46,6 @@ pub fn abort(socket: &TcpStream) {
     let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
 }
 
-/// Whether an idle connection has been neither closed nor spoken on. If not, it is spoilt.
-pub fn is_silent(socket: &TcpStream) -> bool {
+pub(super) fn is_silent(socket: &TcpStream) -> bool {
     socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }

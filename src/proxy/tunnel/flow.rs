@@ -156,13 +156,3 @@ fn poll_io(
         }
     }
 }
-
-/// Appends what has arrived to `bytes`.
-pub fn poll_append(cx: &mut Context, from: &mut Stream, bytes: &mut Vec<u8>) -> Poll<io::Result<usize>> {
-    SCRATCH.with_borrow_mut(|scratch| {
-        let mut buffer = ReadBuf::new(&mut scratch[..MIN_SPLICE_BYTES]);
-        ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
-        bytes.extend_from_slice(buffer.filled());
-        Poll::Ready(Ok(buffer.filled().len()))
-    })
-}

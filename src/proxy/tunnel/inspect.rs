@@ -2,9 +2,6 @@
 
 use std::io;
 
-use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
-
 use super::open::Way;
 use super::relay::Relay;
 use super::sniff::Sniffed;
@@ -33,9 +30,9 @@ pub async fn serve(
     let (client, spare) = relay.into_parts();
     let spare = spare.filter(|_| denial.is_none());
     let (client, unread, transport) = match (client, sniffed) {
-        (Stream::Plain(socket), Sniffed::Tls(name)) => {
+        (client, Sniffed::Tls(name)) => {
             let name = name.unwrap_or_else(|| watch.names[0].host.clone());
-            match Box::pin(accept_tls(downstream.worker, socket, &name, first_bytes, denial.is_none())).await {
+            match Box::pin(accept_tls(downstream.worker, client, &name, first_bytes, denial.is_none())).await {
                 Ok(client) => {
                     let offers_http2 = client.speaks_http2();
                     (client, Vec::new(), Transport::Tls { name, offers_http2 })
@@ -49,15 +46,15 @@ pub async fn serve(
         (client, _) => (client, first_bytes, Transport::Plain),
     };
     let scope = TunnelScope {
-        client: watch.client.clone(),
         names: watch.names.clone(),
         sni: watch.sni.clone(),
         is_absolute: way.is_absolute,
         via: way.via,
         transport,
         denial,
+        is_transparent: false,
     };
-    let session = Session::in_tunnel(downstream.clone(), scope, spare);
+    let session = Session::in_tunnel(downstream.clone(), watch.client.clone(), scope, spare);
     tokio::select! {
         biased;
         handoff = http::serve(session, client, unread.into()) => match handoff? {
@@ -84,7 +81,7 @@ fn report_handshake(watch: &PolicyWatch, denial: Option<Denial>, error: &io::Err
 
 async fn accept_tls(
     worker: &Worker,
-    socket: TcpStream,
+    client: Stream,
     name: &Host<'static>,
     hello: Vec<u8>,
     offers_http2: bool,
@@ -94,20 +91,5 @@ async fn accept_tls(
         (snapshot.resources.inspector.clone().ok_or(io::ErrorKind::Unsupported)?, snapshot.settings().timeouts.head)
     };
     let config = inspector.posing_as(name, offers_http2).await.map_err(io::Error::other)?;
-    let mut fed = Ok(());
-    let handshake = TlsAcceptor::from(config).accept_with(socket, |connection| fed = feed(connection, &hello));
-    fed?;
-    drop(hello);
-    Ok(Stream::Tls(Box::new(tokio::time::timeout(timeout, handshake).await??.into())))
-}
-
-/// Gives rustls the bytes that the sniffer took.
-fn feed(connection: &mut rustls::ServerConnection, mut hello: &[u8]) -> io::Result<()> {
-    while !hello.is_empty() {
-        if connection.read_tls(&mut hello)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        connection.process_new_packets().map_err(io::Error::other)?;
-    }
-    Ok(())
+    tokio::time::timeout(timeout, client.accept_tls(config, hello)).await?
 }

@@ -6,6 +6,6 @@ mod inspect;
 mod open;
 mod relay;
 mod run;
-mod sniff;
+pub mod sniff;
 
 pub use run::{run, run_upgraded};

@@ -5,6 +5,7 @@ use hyper::header::HeaderValue;
 
 use crate::policy::{Decision, Pass, TunnelAction};
 use crate::proxy::error::Refusal;
+use crate::proxy::http::status_of;
 use crate::proxy::inbound::{Handshake, Inbound, TunnelRequest};
 use crate::proxy::judge::{PolicyWatch, Transaction};
 use crate::proxy::net::Stream;
@@ -47,6 +48,11 @@ pub async fn open(
     let Inbound { mut stream, unread, mut request } = *inbound;
     let _in_flight = downstream.activity.begin_request();
     let mut watch = Box::new(PolicyWatch::of_tunnel(&request.transaction, request.destination.clone()));
+    watch.protocol = request.protocol;
+    if let Some(name) = request.server_name.take() {
+        watch.names.push(*name);
+        watch.logged_name = 1;
+    }
     let way = Way { is_absolute: request.is_absolute, via: std::mem::take(&mut request.via) };
     match judge_and_dial(&mut request, &mut watch, &way).await {
         Ok(origin) => {
@@ -55,12 +61,7 @@ pub async fn open(
             Some((Box::new(Opened { client: stream, unread, origin, way }), watch))
         }
         Err(refusal) => {
-            request.transaction.record(
-                "CONNECT",
-                Some(&request.destination),
-                handshake.status_of(&refusal),
-                Some(&refusal),
-            );
+            request.transaction.record("CONNECT", watch.names.last(), status_of(&refusal).as_u16(), Some(&refusal));
             handshake.refuse(&mut stream, &request, &refusal).await.ok()?;
             drop(request);
             stream.linger().await;
@@ -78,8 +79,12 @@ async fn judge_and_dial(
     let mut policy = watch.decide(transaction, None).await?;
     let mut origin = None;
     if let Decision::Pass(pass) = &policy.verdicts[0] {
-        transaction.allowed_by.clone_from(&pass.allowed_by);
-        transaction.waive(policy.would_block(0).cloned());
+        for (name, verdict) in policy.verdicts.iter().enumerate().rev() {
+            transaction.waive(policy.would_block(name).cloned());
+            if let (Decision::Pass(pass), None) = (verdict, &transaction.allowed_by) {
+                transaction.allowed_by.clone_from(&pass.allowed_by);
+            }
+        }
         if policy.action != TunnelAction::Inspect || !pool::has_tls_to(&destination.host, destination.port) {
             match way.dial(transaction, watch, pass.clone()).await {
                 Ok(dialled) => origin = Some(dialled),
@@ -100,8 +105,8 @@ async fn judge_and_dial(
             if policy.action != TunnelAction::Relay {
                 transaction.waived = None;
             }
-            watch.is_reported[0] = transaction.waived.is_some();
-            transaction.record("CONNECT", Some(destination), 200, None);
+            watch.is_reported[..watch.names.len()].fill(transaction.waived.is_some());
+            transaction.record("CONNECT", watch.names.last(), 200, None);
         }
     }
     watch.address = origin.as_ref().and_then(|origin| origin.address);

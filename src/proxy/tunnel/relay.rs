@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::flow::{Broken, Flow, Stage, poll_append};
+use super::flow::{Broken, Flow, Stage};
 use crate::proxy::net::{Stream, abort};
 use crate::proxy::upstream::Dialled;
 use crate::proxy::worker::{Downstream, Phase};
@@ -44,7 +44,7 @@ impl Relay {
     }
 
     pub fn attach_dialled(&mut self, dialled: Dialled) {
-        self.attach(Stream::Plain(dialled.socket), &dialled.unread);
+        self.attach(dialled.stream, &dialled.unread);
         self.dialled = Some((dialled.address, dialled.generation));
     }
 
@@ -77,8 +77,8 @@ impl Relay {
     pub fn into_parts(self) -> (Stream, Option<Dialled>) {
         let is_unused = !self.has_carried() && self.down.stage == Stage::Open;
         let spare = match (self.origin, self.dialled) {
-            (Some(Stream::Plain(socket)), Some((address, generation))) if is_unused => {
-                Some(Dialled { socket, address, unread: Bytes::new(), generation })
+            (Some(stream), Some((address, generation))) if is_unused => {
+                Some(Dialled { stream, address, unread: Bytes::new(), generation })
             }
             _ => None,
         };
@@ -93,7 +93,7 @@ impl Relay {
                 let _ = self.up.poll_flush(cx, origin, &mut 0);
                 self.poll_down(cx)?;
             }
-            match poll_append(cx, &mut self.client, bytes) {
+            match self.client.poll_append(cx, bytes) {
                 Poll::Pending if self.must_close() => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
                 polled => polled,
             }

@@ -12,7 +12,7 @@ use super::relay::Relay;
 use super::sniff::{FirstBytes, Sniffed};
 use crate::canonical::Target;
 use crate::observe::Traffic;
-use crate::policy::{Decision, Denial, SniffedProtocol, TunnelAction};
+use crate::policy::{Decision, Denial, TunnelAction};
 use crate::proxy::error::{FailureKind, Refusal};
 use crate::proxy::inbound::{Handshake, Inbound, Upgraded};
 use crate::proxy::judge::{PolicyWatch, Transaction};
@@ -156,16 +156,11 @@ async fn choose(
     relay: &mut Relay,
     way: &Way,
 ) -> Result<Choice, Refusal> {
-    watch.protocol = match sniffed {
-        Sniffed::Tls(_) => SniffedProtocol::Tls,
-        Sniffed::Http => SniffedProtocol::Http,
-        Sniffed::OtherHttp => SniffedProtocol::OtherHttp,
-        Sniffed::Other | Sniffed::Nothing | Sniffed::Abandoned | Sniffed::Unfit(_) => SniffedProtocol::Other,
-    };
+    watch.protocol = sniffed.protocol();
     if let Sniffed::Tls(Some(name)) = sniffed {
         watch.sni = Some(name.as_str().into());
         transaction.sni = watch.sni.clone();
-        if *name != watch.names[0].host {
+        if watch.names.iter().all(|known| known.host != *name) {
             watch.names.reserve_exact(1);
             watch.names.push(Target::tunnel(name.clone(), watch.names[0].port));
         }

@@ -6,11 +6,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::relay::Relay;
 use crate::canonical::Host;
+use crate::policy::SniffedProtocol;
 use crate::tls::hello::{self, Hello};
 
-const MAX_BYTES: usize = 128 << 10;
+pub const MAX_BYTES: usize = 128 << 10;
 /// Each read looks at all the bytes again.
-const MAX_READS: usize = 8192;
+pub const MAX_READS: usize = 8192;
 const MAX_METHOD_BYTES: usize = 32;
 const COMMON_METHODS: [&[u8]; 7] = [b"GET ", b"POST ", b"HEAD ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PATCH "];
 const TARGET_STARTS: [&[u8]; 4] = [b"/", b"* ", b"http://", b"https://"];
@@ -32,8 +33,19 @@ pub enum Sniffed {
     Unfit(&'static str),
 }
 
+impl Sniffed {
+    pub fn protocol(&self) -> SniffedProtocol {
+        match self {
+            Self::Tls(_) => SniffedProtocol::Tls,
+            Self::Http => SniffedProtocol::Http,
+            Self::OtherHttp => SniffedProtocol::OtherHttp,
+            Self::Other | Self::Nothing | Self::Abandoned | Self::Unfit(_) => SniffedProtocol::Other,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
-enum Incomplete {
+pub enum Incomplete {
     /// It is TLS or a request, and the part that matters is still to come.
     Message,
     /// Text that could yet become a request, or be another protocol's whole greeting. It names nothing
@@ -109,7 +121,7 @@ impl FirstBytes {
     }
 }
 
-fn recognise(bytes: &[u8]) -> Result<Sniffed, Incomplete> {
+pub fn recognise(bytes: &[u8]) -> Result<Sniffed, Incomplete> {
     match hello::read(bytes) {
         Hello::Complete(name) => return Ok(Sniffed::Tls(name)),
         Hello::Incomplete => return Err(Incomplete::Message),

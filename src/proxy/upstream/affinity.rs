@@ -8,7 +8,6 @@ use tokio::sync::Mutex;
 use super::connection::UpstreamConnection;
 use super::pool;
 use super::route::{Dialled, Route};
-use crate::proxy::net::is_silent;
 use crate::proxy::worker::Activity;
 
 pub struct Affinity {
@@ -74,7 +73,7 @@ impl Affinity {
 
     /// `None` if the origin has closed it or spoken on it in the meantime.
     pub(super) fn take_spare(&self, generation: u64) -> Option<Box<Dialled>> {
-        self.spare.take().filter(|spare| spare.generation == generation && is_silent(&spare.socket))
+        self.spare.take().take_if(|spare| spare.generation == generation && spare.stream.is_silent())
     }
 
     /// Keeps an HTTP/1 connection whose response has been read to the end.

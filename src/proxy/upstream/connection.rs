@@ -8,19 +8,17 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use super::io::{IoControl, UpstreamIo};
 use super::poll::without_waking;
 use super::route::{Dialled, Route, Transport};
+use super::tls::secure;
 use super::upload::Upload;
 use crate::canonical::Host;
 use crate::proxy::error::{Failure, FailureKind};
 use crate::proxy::judge::Transaction;
 use crate::proxy::limits::http2::{CONNECTION_WINDOW_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES};
-use crate::proxy::net::{MAX_PIECE_BYTES, Stream, is_silent};
+use crate::proxy::net::{MAX_PIECE_BYTES, Stream};
 
 /// After this, the name is resolved afresh.
 const MAX_LIFE: Duration = Duration::from_secs(600);
@@ -51,7 +49,7 @@ pub(super) enum Protocol {
     Http1(Http1),
     Http2(http2::SendRequest<Upload>),
     /// An HTTP/1 connection that has been idle for a while, without hyper's buffers.
-    Parked(TcpStream),
+    Parked(Stream),
 }
 
 pub(super) struct Http1 {
@@ -107,7 +105,7 @@ impl UpstreamConnection {
         dialled: Dialled,
     ) -> Result<Box<Self>, Failure> {
         let broken = |error: hyper::Error| FailureKind::ConnectionTerminated.because(error.to_string());
-        let stream = secure(transaction, route.transport, dialled.socket).await?;
+        let stream = secure(transaction, route.transport, dialled.stream).await?;
         let protocol = if stream.speaks_http2() {
             let handshake = http2::Builder::new(LocalExecutor)
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -162,16 +160,15 @@ impl UpstreamConnection {
         if let (Protocol::Http1(http1), Transport::Forward | Transport::Plain) =
             (&mut self.protocol, &self.identity.transport)
             && let Some(connection) = http1.connection.take()
-            && let Stream::Plain(socket) = connection.into_parts().io.into_inner().stream
         {
-            self.protocol = Protocol::Parked(socket);
+            self.protocol = Protocol::Parked(connection.into_parts().io.into_inner().stream);
         }
     }
 
     #[inline]
     pub(super) async fn unpark(mut self: Box<Self>) -> Option<Box<Self>> {
-        if let Protocol::Parked(socket) = self.protocol {
-            self.protocol = Protocol::Http1(Box::pin(Http1::new(Stream::Plain(socket))).await.ok()?);
+        if let Protocol::Parked(stream) = self.protocol {
+            self.protocol = Protocol::Http1(Box::pin(Http1::new(stream)).await.ok()?);
         }
         Some(self)
     }
@@ -188,7 +185,7 @@ impl UpstreamConnection {
         match &mut self.protocol {
             Protocol::Http1(http1) => http1.drive(cx),
             Protocol::Http2(sender) => !sender.is_closed(),
-            Protocol::Parked(socket) => is_silent(socket),
+            Protocol::Parked(stream) => stream.is_silent(),
         }
     }
 
@@ -219,33 +216,5 @@ impl UpstreamConnection {
     #[inline]
     pub(super) fn is_idle(&mut self) -> bool {
         without_waking(|cx| Poll::Ready(self.drive(cx))) == Poll::Ready(true) && self.is_ready()
-    }
-}
-
-/// Adds TLS if the transport has it. The origin's certificate is always verified.
-pub(super) async fn secure(
-    transaction: &Transaction,
-    transport: &Transport,
-    socket: TcpStream,
-) -> Result<Stream, Failure> {
-    let Transport::Tls { name, offers_http2 } = transport else { return Ok(Stream::Plain(socket)) };
-    let snapshot = transaction.snapshot();
-    let config = snapshot.resources.verifier.config(*offers_http2).await;
-    let config = config.map_err(|error| FailureKind::Unready.because(format!("{error:#}")))?;
-    let name = ServerName::try_from(name.unbracketed().to_owned())
-        .map_err(|_| FailureKind::BadRequest.because("no certificate can have this name"))?;
-    let handshake = TlsConnector::from(config).connect(name, socket);
-    match Box::pin(tokio::time::timeout(snapshot.settings().timeouts.connect, handshake)).await {
-        Ok(Ok(secured)) => Ok(Stream::Tls(Box::new(secured.into()))),
-        Ok(Err(error)) => Err(tls_failure(&error)),
-        Err(_) => Err(FailureKind::ConnectionTimeout.because("the TLS handshake with the site took too long")),
-    }
-}
-
-fn tls_failure(error: &std::io::Error) -> Failure {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(_)) => FailureKind::TlsCertificate
-            .because(format!("the site's certificate is not trusted, so nothing was sent to it ({error})")),
-        _ => FailureKind::TlsProtocol.because(format!("the TLS handshake with the site failed: {error}")),
     }
 }

@@ -11,13 +11,15 @@ use tokio::time::timeout;
 
 use super::race::connect_to_any;
 use super::route::{Dialled, Route, Transport};
+use super::tls::secure;
 use super::{parent, pool};
-use crate::canonical::Host;
+use crate::canonical::{Host, Scheme};
 use crate::index::Wait;
 use crate::policy::{AuthorizedAddress, Decider};
 use crate::proxy::dns::Answer;
 use crate::proxy::error::{Failure, FailureKind, Refusal, is_shortage};
 use crate::proxy::judge::Transaction;
+use crate::proxy::net::Stream;
 use crate::proxy::worker::Order;
 
 /// How long the other workers get to close their idle connections, when descriptors have run out.
@@ -29,7 +31,12 @@ pub async fn dial(transaction: &mut Transaction, route: &Route<'_>) -> Result<Di
     let Some(parent) = snapshot.settings().upstream.parent_for(&target.host, target.port).cloned() else {
         let (socket, address) = connect(transaction, &target.host, route.is_absolute, Ports::Judged(route)).await?;
         transaction.address = Some(address.ip());
-        return Ok(Dialled { socket, address: transaction.address, unread: Bytes::new(), generation });
+        return Ok(Dialled {
+            stream: Stream::Plain(socket),
+            address: transaction.address,
+            unread: Bytes::new(),
+            generation,
+        });
     };
     guard_name_for_parent(transaction, route).await?;
     let socket = match connect(transaction, &parent.host, false, Ports::Trusted(parent.port)).await {
@@ -37,14 +44,19 @@ pub async fn dial(transaction: &mut Transaction, route: &Route<'_>) -> Result<Di
         Err(Refusal::Failed(failure)) => return Err(failure.at_parent().into()),
         Err(denial) => return Err(denial),
     };
-    let (socket, unread) = if *route.transport == Transport::Forward {
-        (socket, Bytes::new())
+    let mut stream = Stream::Plain(socket);
+    if parent.scheme == Scheme::Https {
+        let transport = Transport::Tls { name: parent.host.clone(), offers_http2: false };
+        stream = Box::pin(secure(transaction, &transport, stream)).await.map_err(Failure::at_parent)?;
+    }
+    let (stream, unread) = if *route.transport == Transport::Forward {
+        (stream, Bytes::new())
     } else {
-        let asked = parent::open_tunnel(transaction.worker, &parent, socket, route);
+        let asked = parent::open_tunnel(transaction.worker, &parent, stream, route);
         let late = || FailureKind::ConnectionTimeout.because("it did not answer in time").at_parent();
         Box::pin(timeout(limit * 2, asked)).await.map_err(|_| late())??
     };
-    Ok(Dialled { socket, address: None, unread, generation })
+    Ok(Dialled { stream, address: None, unread, generation })
 }
 
 /// How a name's addresses become places to connect to.
@@ -69,7 +81,12 @@ async fn connect(
             Ports::Trusted(port) => answer.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect(),
         };
         let error = match timeout(limit, connect_to_any(&addresses)).await {
-            Ok(Ok(connected)) => return Ok(connected),
+            Ok(Ok(connected)) => {
+                if let Some(own_sockets) = &shared.own_sockets {
+                    own_sockets.add(&connected.0);
+                }
+                return Ok(connected);
+            }
             Ok(Err(error)) => error,
             Err(_) => io::ErrorKind::TimedOut.into(),
         };

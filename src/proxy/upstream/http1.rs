@@ -14,11 +14,12 @@ use tokio::time::timeout;
 
 use super::affinity::Affinity;
 use super::attempt::{Attempt, failure_of};
-use super::connection::{Identity, Protocol, UpstreamConnection, secure};
+use super::connection::{Identity, Protocol, UpstreamConnection};
 use super::dial::dial;
 use super::io::{IoControl, Replay};
 use super::poll::without_waking;
 use super::route::{Route, Transport};
+use super::tls::secure;
 use super::upload::{Upload, UploadProgress};
 use crate::proxy::error::{Failure, FailureKind, Refusal};
 use crate::proxy::judge::Transaction;
@@ -89,7 +90,7 @@ async fn replay(
     };
     let dialled = dial(transaction, route).await?;
     identity.address = dialled.address;
-    let mut stream = secure(transaction, &transport, dialled.socket).await?;
+    let mut stream = secure(transaction, &transport, dialled.stream).await?;
     transaction.release_snapshot();
     let head = control.written.take();
     stream.write_all(&head).await.map_err(|_| closed())?;

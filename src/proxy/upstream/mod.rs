@@ -15,6 +15,7 @@ mod poll;
 pub mod pool;
 mod race;
 mod route;
+mod tls;
 mod upload;
 
 pub use affinity::Affinity;

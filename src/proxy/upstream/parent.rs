@@ -5,11 +5,11 @@ use http_body_util::Empty;
 use hyper::header::{self, HeaderMap};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 use super::route::Route;
 use crate::config::Parent;
 use crate::proxy::error::{Failure, FailureKind};
+use crate::proxy::net::Stream;
 use crate::proxy::worker::Worker;
 
 pub fn introduce(worker: &Worker, parent: &Parent, headers: &mut HeaderMap) {
@@ -38,9 +38,9 @@ pub fn refusal(status: StatusCode) -> Failure {
 pub async fn open_tunnel(
     worker: &Worker,
     parent: &Parent,
-    socket: TcpStream,
+    stream: Stream,
     route: &Route<'_>,
-) -> Result<(TcpStream, Bytes), Failure> {
+) -> Result<(Stream, Bytes), Failure> {
     let broken = |error: &dyn std::error::Error| {
         FailureKind::ConnectionTerminated.because(format!("it gave no answer: {error}")).at_parent()
     };
@@ -49,7 +49,7 @@ pub async fn open_tunnel(
     let mut request = request.map_err(|error| broken(&error))?;
     request.headers_mut().extend(route.via.iter().map(|hop| (header::VIA, hop.clone())));
     introduce(worker, parent, request.headers_mut());
-    let handshake = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(socket));
+    let handshake = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(|error| broken(&error))?;
     let accepted = async {
         let status = sender.send_request(request).await.map_err(|error| broken(&error))?.status();

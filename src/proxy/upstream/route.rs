@@ -2,10 +2,10 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use hyper::header::HeaderValue;
-use tokio::net::TcpStream;
 
 use crate::canonical::{Host, Target};
 use crate::policy::Pass;
+use crate::proxy::net::Stream;
 
 /// Where a request or a tunnel goes, with the proof that it may.
 pub struct Route<'r> {
@@ -29,9 +29,9 @@ pub enum Transport {
     Tls { name: Host<'static>, offers_http2: bool },
 }
 
-/// A socket that leads to the origin, with nothing sent on it yet.
+/// A stream that leads to the origin, with nothing sent on it yet.
 pub struct Dialled {
-    pub socket: TcpStream,
+    pub stream: Stream,
     /// `None` through a parent proxy.
     pub address: Option<IpAddr>,
     /// What the origin sent on the heels of a parent's answer.

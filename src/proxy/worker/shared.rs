@@ -7,10 +7,12 @@ use anyhow::Result;
 use hyper::header::HeaderValue;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::activity::Peer;
+use super::arrival::Arrival;
+use crate::config::{Listener, ListenerKind};
 use crate::live::Live;
 use crate::proxy::dns::Resolver;
 use crate::proxy::limits::{Admission, ConnectionPermit, Eviction, MemoryBudget, Pressure, Shares, Shortage, Turns};
+use crate::proxy::net::OwnSockets;
 
 /// At most this many descriptors are kept from connections, for lookups, refusals, lists and the admin port.
 const MAX_RESERVED_DESCRIPTORS: usize = 2400;
@@ -22,16 +24,20 @@ pub struct Shared {
     pub password_checks: Turns,
     /// For connections that have been accepted and have no permit.
     pub waiting_room: Shares,
+    /// For those whose PROXY header has yet to come. A burst from one load balancer must fit.
+    pub awaited_headers: Shares,
     /// This process's name in `Via`, by which it knows a request that has come full circle.
     pub via: HeaderValue,
     pub mailboxes: Vec<UnboundedSender<Order>>,
     admission: Admission,
     pub memory: MemoryBudget,
+    /// Kept only if a listener is transparent.
+    pub own_sockets: Option<OwnSockets>,
     is_draining: AtomicBool,
 }
 
 pub enum Order {
-    Serve(TcpStream, Peer, ConnectionPermit),
+    Serve(TcpStream, Box<Arrival>, ConnectionPermit),
     Evict(Eviction),
     RelieveMemory,
     ClosePool,
@@ -42,16 +48,20 @@ pub enum Order {
 impl Shared {
     pub fn new(live: &'static Live, descriptors: usize, mailboxes: Vec<UnboundedSender<Order>>) -> Result<Self> {
         let reserved = (descriptors / 3).min(MAX_RESERVED_DESCRIPTORS).min(400 + descriptors / 32);
+        let is_transparent = |listener: &Listener| listener.kind == ListenerKind::Transparent;
+        let has_transparent_listener = live.snapshot().settings().listeners.iter().any(is_transparent);
         Ok(Self {
             live,
             resolver: Resolver::new(reserved / 2 + 1),
             password_checks: Turns::default(),
             waiting_room: Shares::new(reserved / 4 + 2),
+            awaited_headers: Shares::new(descriptors / 2 + 2),
             via: format!("1.1 bloomgate-{:08x}", fastrand::u32(..)).try_into()?,
             mailboxes,
             // Each may need a second descriptor, for its origin.
             admission: Admission::new(((descriptors - reserved) / 2).max(1)),
             memory: MemoryBudget::new(),
+            own_sockets: has_transparent_listener.then(OwnSockets::new),
             is_draining: false.into(),
         })
     }
