@@ -8,8 +8,9 @@ COPY benches benches
 COPY blocklists blocklists
 COPY config config
 COPY src src
-# Static glibc rather than musl, whose allocator is slower.
+# Static glibc rather than musl, whose allocator is slower. On x86, Rust's linker can also fold identical functions.
 RUN cargo rustc --release --locked --bin bloomgate -- -C target-feature=+crt-static -C relocation-model=static \
+        $([ "$(uname -m)" != x86_64 ] || echo -C link-arg=-Wl,--icf=all) \
     && install -D target/release/bloomgate /image/usr/bin/bloomgate \
     && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
     && echo 'hosts: files dns' > /image/etc/nsswitch.conf \

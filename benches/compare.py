@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from rig import sealed
-from rig.loads import LOADS, Figures, Job
+from rig.loads import LOADS, Figures, Job, to_proxy
 from rig.peers import PEERS
 
 
@@ -23,12 +23,18 @@ def measure(name: str, job: Job, domains: Path, loads: list[str]) -> Figures:
     peer, figures = PEERS[name], {}
     shutil.rmtree(job.work / "state/index", ignore_errors=True)
     starts = ["Start, ms", "Start with an index, ms"] if name == "bloomgate" else ["Start, ms"]
-    ready = 403 if peer.filters else 200
+
+    def is_ready() -> bool:
+        if peer.speaks_http:
+            return sealed.status(job.listed[0], timeout=600) == (403 if peer.filters else 200)
+        to_proxy().close()
+        return True
+
     for start in starts:
         process = sealed.spawn(peer.start(job.work, domains), peer.cpus)
         job.name, job.pid = name, process.pid
         try:
-            figures[start] = sealed.wait_until(lambda: sealed.status(job.listed[0], timeout=600) == ready, 600) * 1e3
+            figures[start] = sealed.wait_until(is_ready, 600) * 1e3
             if start == starts[0]:
                 figures["Memory at the peak of a start, MB"] = sealed.memory_mb(job.pid, "VmHWM")
             if start == starts[-1]:
@@ -55,6 +61,8 @@ def main() -> None:
     options = parser.parse_args()
     work = sealed.seal()
     os.sched_setaffinity(0, {int(sealed.LOAD_CPU)})
+    if any("transparent" in PEERS[name].loads for name in options.proxies):
+        sealed.redirect_client()
     domains = sealed.domains(options.rules, options.seed)
     with domains.open() as lines:
         listed = [line.strip() for line in itertools.islice(lines, 0, None, max(options.rules // 20_000, 1))]

@@ -22,6 +22,7 @@ BROWSER = (
     r"User-Agent: Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0\r\nAccept: */*\r\n"
     r"Accept-Language: en-US,en;q=0.5\r\nAccept-Encoding: gzip, deflate\r\n"
 )
+IP_BIND_ADDRESS_NO_PORT = 24
 ORIGINS = [f"origin{n}.test" for n in range(20)]
 ORIGIN_URL = f"http://origin0.test:{ORIGIN_PORT}"
 
@@ -181,6 +182,42 @@ def connect(job: Job) -> Figures:
     return {"Tunnel opened, used and closed, µs": cpu_for_each(job, once, 16) * 1e6}
 
 
+def socks(job: Job) -> Figures:
+    def opened() -> socket.socket:
+        sock, name = to_proxy(), b"origin0.test"
+        sock.sendall(b"\5\1\0")
+        sock.recv(2, socket.MSG_WAITALL)
+        sock.sendall(b"\5\1\0\3" + bytes([len(name)]) + name + OPAQUE_PORT.to_bytes(2))
+        if sock.recv(10, socket.MSG_WAITALL)[:2] != b"\5\0":
+            raise ConnectionError("SOCKS5 refused")
+        return sock
+
+    return {"The same by SOCKS5, µs": cpu_for_each(job, one_request(opened, OPAQUE + get("/")), 16) * 1e6}
+
+
+def redirected(port: int) -> socket.socket:
+    sock = socket.socket()
+    sock.setsockopt(socket.IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1)
+    sock.settimeout(10)
+    sock.bind((sealed.REDIRECTED_CLIENT, 0))
+    sock.connect(("127.0.0.1", port))
+    return sock
+
+
+def transparent(job: Job) -> Figures:
+    once = one_request(lambda: redirected(OPAQUE_PORT), OPAQUE + get("/"))
+    return {"The same, transparent, µs": cpu_for_each(job, once, 16) * 1e6}
+
+
+def connect_http(job: Job) -> Figures:
+    return {"Tunnel with one plain request, µs": cpu_for_each(job, one_request(sealed.tunnel, get("/")), 16) * 1e6}
+
+
+def transparent_http(job: Job) -> Figures:
+    once = one_request(lambda: redirected(ORIGIN_PORT), get("/"))
+    return {"Transparent connection with one plain request, µs": cpu_for_each(job, once, 16) * 1e6}
+
+
 def bulk(job: Job) -> Figures:
     once = one_request(opaque_tunnel, OPAQUE + get("/bulk"), BULK_BYTES)
     return {"Tunnelled GB, ms": cpu_for_each(job, once) * 1e12 / BULK_BYTES}
@@ -316,4 +353,5 @@ def handshake(job: Job) -> Figures:
 
 MEMORY = idle, keepalive, stalled, flood
 REQUESTS = forward, crowd, rich, deny, single, hosts, names, download, upload
-LOADS = {load.__name__: load for load in (*MEMORY, *REQUESTS, connect, bulk, reload, rebuild, inspected, handshake)}
+TUNNELS = connect, socks, transparent, connect_http, transparent_http, bulk
+LOADS = {load.__name__: load for load in (*MEMORY, *REQUESTS, *TUNNELS, reload, rebuild, inspected, handshake)}

@@ -5,7 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .sealed import ADMIN_PORT, BLOOMGATE, OPAQUE_PORT, ORIGIN_PORT, PROXY_CPU, PROXY_PORT, Command, run
+from .sealed import (
+    ADMIN_PORT,
+    BLOOMGATE,
+    OPAQUE_PORT,
+    ORIGIN_PORT,
+    PROXY_CPU,
+    PROXY_PORT,
+    TRANSPARENT_PORT,
+    Command,
+    run,
+)
 
 HTTP = "forward crowd rich deny single hosts names download upload keepalive"
 TUNNELS = "idle connect bulk"
@@ -18,6 +28,7 @@ class Peer:
     loads: str
     filters: bool = True
     cpus: str = PROXY_CPU
+    speaks_http: bool = True
 
 
 def own_list(work: Path, domains: Path, name: str, prefix: str = "") -> Path:
@@ -58,6 +69,26 @@ def bloomgate_in_sidecar(work: Path, domains: Path) -> Command:
     command = " ".join(map(str, bloomgate(work, domains)))
     limit = f"mount -t tmpfs tmpfs /sys/fs/cgroup && echo {192 << 20} > /sys/fs/cgroup/memory.max"
     return ["unshare", "--mount", "sh", "-c", f"{limit} && exec {command}"]
+
+
+def bloomgate_transparent(work: Path, domains: Path) -> Command:
+    return bloomgate(work, domains, f"listener = [{{ address = '{TRANSPARENT_PORT}', kind = 'transparent' }}]")
+
+
+def squid_intercepting(work: Path, domains: Path) -> Command:
+    return squid(work, domains, settings=f"http_port 127.0.0.1:{TRANSPARENT_PORT} intercept")
+
+
+def dante(work: Path, _domains: Path) -> Command:
+    """A SOCKS server with no list at all."""
+    (work / "danted.conf").write_text(f"""
+internal: 127.0.0.1 port = {PROXY_PORT}
+external: 127.0.0.1
+socksmethod: none
+client pass {{ from: 0/0 to: 0/0 }}
+socks pass {{ from: 0/0 to: 0/0 }}
+""")
+    return ["danted", "-f", work / "danted.conf", "-p", work / "danted.pid"]
 
 
 def authority(work: Path) -> Path:
@@ -131,13 +162,16 @@ listen bench
 
 
 PEERS = {
-    "bloomgate": Peer(bloomgate, f"{TUNNELS} {HTTP} reload rebuild stalled"),
+    "bloomgate": Peer(bloomgate, f"{TUNNELS} socks {HTTP} reload rebuild stalled"),
+    "bloomgate-transparent": Peer(bloomgate_transparent, "connect socks transparent connect_http transparent_http"),
     "bloomgate-192-mib": Peer(bloomgate_in_sidecar, "flood"),
     "bloomgate-logging": Peer(lambda work, domains: bloomgate(work, domains, access="all"), "forward deny"),
     "bloomgate-dashboard": Peer(bloomgate_with_dashboard, "forward deny"),
     "bloomgate-2-workers": Peer(bloomgate, "forward deny", cpus="0,1"),
     "bloomgate-inspecting": Peer(bloomgate_inspecting, INSPECTED),
     "squid": Peer(squid, f"{TUNNELS} {HTTP} reload"),
+    "squid-intercepting": Peer(squid_intercepting, "connect connect_http transparent_http"),
+    "dante": Peer(dante, "socks", filters=False, speaks_http=False),
     "squid-bumping": Peer(squid_bumping, INSPECTED),
     "trafficserver": Peer(trafficserver, f"{TUNNELS} {HTTP.replace('deny', '')}", filters=False),
     "haproxy": Peer(haproxy, "forward crowd rich deny single download keepalive"),

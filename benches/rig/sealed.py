@@ -23,6 +23,7 @@ from typing import Any
 PROXY_PORT, ADMIN_PORT, ORIGIN_PORT = 3128, 3129, 8080
 # The origin on this port wants an empty PROXY header first, so that a tunnel's bytes do not look like HTTP.
 OPAQUE_PORT, OPAQUE = 8079, b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
+TRANSPARENT_PORT, REDIRECTED_CLIENT = 3130, "127.0.0.3"
 PROXY_CPU, LOAD_CPU = "0", "1"
 BULK_BYTES = 256 << 20
 BLOOMGATE = Path(os.environ.get("BLOOMGATE", "target/release/bloomgate")).absolute()
@@ -77,15 +78,23 @@ def _start_origin(work: Path) -> None:
           large_client_header_buffers 4 64k; types {{ text/html html; }}
           ssl_certificate {work}/site.pem; ssl_certificate_key {work}/site.key; ssl_protocols TLSv1.2 TLSv1.3;
           server {{ listen {ORIGIN_PORT} backlog=4096; listen 80; listen 443 ssl http2; listen 8443 ssl;
+            listen [::]:80; listen [::]:443 ssl http2;
             listen {OPAQUE_PORT} proxy_protocol backlog=4096;
             location /rich/ {{ {rich_headers} default_type text/plain; return 200 "{"x" * 1024}"; }}
             location = /once {{ keepalive_timeout 0; default_type text/plain; return 200 "{"x" * 1024}"; }}
             location = /bulk {{ root {work}; }}
             location /files/ {{ alias {work}/www/; }}
+            location /where {{ default_type text/plain; return 200 "$server_addr"; }}
             location /echo {{ default_type text/plain; return 200 "$host $server_protocol $http_cookie"; }}
             location / {{ default_type text/plain; return 200 "{"x" * 1024}"; }} }} }}""")
     spawn(["nginx", "-c", work / "nginx.conf"], LOAD_CPU)
     wait_until(lambda: status("origin.test", port=ORIGIN_PORT) == 200)
+
+
+def redirect_client() -> None:
+    """Sends one client's connections to the transparent port. From then on every connection is tracked, which costs."""
+    rule = f"ip saddr {REDIRECTED_CLIENT} meta l4proto tcp redirect to :{TRANSPARENT_PORT}"
+    run(["nft", f"table ip rig {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}"])
 
 
 def run(command: Command, **options: Any) -> str:

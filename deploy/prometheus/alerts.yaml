@@ -1,8 +1,9 @@
 groups:
   - name: bloomgate
     rules:
+      # Whatever its job is called, a target is ours if it has had our metrics in the last day.
       - alert: BloomgateDown
-        expr: up{job="bloomgate"} == 0
+        expr: up == 0 and on (job, instance) (last_over_time(bloomgate_build_info[1d]) or up{job="bloomgate"})
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "bloomgate is not answering" }
@@ -31,7 +32,7 @@ groups:
       - alert: BloomgateErrors
         expr: |
           sum without (status) (rate(bloomgate_errors_total{status=~"5.."}[5m]))
-            > 0.1 * sum without (verdict) (rate(bloomgate_requests_total[5m]))
+            > 0.1 * sum without (group, verdict) (rate(bloomgate_requests_total[5m]))
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Over a tenth of requests fail" }

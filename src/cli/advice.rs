@@ -24,6 +24,9 @@ pub fn notes(config: &Config, lists: &[Summary]) -> Vec<String> {
 /// and own rules count.
 pub fn warnings(config: &Config, lists: &[Summary]) -> Vec<String> {
     let mut warnings = config.warnings();
+    if let Some(folder) = config.settings.baked_dir.as_ref().filter(|folder| !folder.join("index").is_dir()) {
+        warnings.push(format!("`baked_dir` is {}, which has no index; see `bloomgate compile`", folder.display()));
+    }
     for list in lists {
         let name = &list.name;
         if list.rules > 0 && list.rules == list.exceptions {

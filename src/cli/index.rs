@@ -27,6 +27,7 @@ impl Validate {
         let config = self.sources.load()?;
         config.secrets.require_all()?;
         Resources::load(&config.settings)?;
+        CachedDownload::adopt_baked(&config);
         let users = load_users(&config.settings)?;
         let compiled = build(&config, None)?;
         let lists = compiled.summaries(&config);
@@ -104,6 +105,7 @@ pub fn load(config: &Config) -> Result<Compiled> {
 
 /// Tries them all, and returns the first failure.
 pub fn download_missing(config: &Config) -> Result<()> {
+    CachedDownload::adopt_baked(config);
     let missing = lists::without_copy(config);
     let fetch = |(list, subscription): (&List, &Subscription)| {
         let status = CachedDownload::of(config, subscription).status();

@@ -83,7 +83,8 @@ fn read(key: &[&str]) -> Result<Option<Settings>> {
     let with = |value: Value| {
         let nested =
             key.iter().rev().fold(value, |inner, key| Value::Table(Table::from_iter([(key.to_string(), inner)])));
-        nested.try_into::<Settings>()
+        // By way of text, so that the program holds the settings' reader only once.
+        toml::from_str::<Settings>(&nested.as_table().map(Table::to_string).unwrap_or_default())
     };
     let others = [Value::Array(items(&text).map(typed).collect()), Value::from(text.trim())];
     let as_typed = with(typed(text.trim())).map_err(|error| anyhow!("BLOOMGATE_{name}: {}", error.message()));

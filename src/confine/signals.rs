@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -12,15 +13,31 @@ pub struct HeldSignals(libc::sigset_t);
 impl HeldSignals {
     /// Call it before starting the threads that are to run beside the child, so that they hold them too.
     pub fn hold() -> Self {
-        // SAFETY: a set of signals may be all zeros, and each call only reads or writes that set.
+        // SAFETY: a set of signals may be all zeros, and each call only reads or writes that set. No handler is set.
         unsafe {
             let mut set = std::mem::zeroed();
             libc::sigemptyset(&mut set);
             for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
                 libc::sigaddset(&mut set, signal);
             }
+            // If this were inherited as ignored, the child's status would be lost.
+            libc::signal(SIGCHLD, libc::SIG_DFL);
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
             Self(set)
+        }
+    }
+
+    /// If Ctrl-C ended the child, it ends this process too. A shell stops its script only then.
+    pub fn share_interrupt(self, status: ExitStatus) {
+        if status.signal() == Some(SIGINT) {
+            // SAFETY: a set of signals may be all zeros, and the calls only read or write that set.
+            unsafe {
+                let mut set = std::mem::zeroed();
+                libc::sigemptyset(&mut set);
+                libc::sigaddset(&mut set, SIGINT);
+                libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
+                libc::raise(SIGINT);
+            }
         }
     }
 

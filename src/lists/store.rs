@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::config::{Config, Subscription};
+use crate::config::{Config, List, Subscription};
 use crate::os::files::{Readers, write_atomically};
 
 pub struct CachedDownload {
@@ -70,8 +70,31 @@ impl Status {
 impl CachedDownload {
     /// Named by a hash, because the URL may hold a key.
     pub fn of(config: &Config, subscription: &Subscription) -> Self {
+        Self::within(&config.settings.state_dir, subscription)
+    }
+
+    fn within(state_folder: &Path, subscription: &Subscription) -> Self {
         let name = format!("{:032x}.list", xxh3_128(subscription.url.as_str().as_bytes()));
-        Self { path: config.settings.state_dir.join("downloads").join(name) }
+        Self { path: state_folder.join("downloads").join(name) }
+    }
+
+    /// Links each subscription that has no copy to its baked one, until a download takes the link's place.
+    pub fn adopt_baked(config: &Config) {
+        let Some(folder) = &config.settings.baked_dir else { return };
+        for subscription in config.lists.iter().filter_map(List::subscription) {
+            let (own, baked) = (Self::of(config, subscription), Self::within(folder, subscription));
+            if own.exists() || !baked.exists() {
+                continue;
+            }
+            // Saving makes the folder. Any link that is there leads nowhere.
+            let linked = own.save(&baked.status()).and_then(|()| {
+                let _ = std::fs::remove_file(&own.path);
+                std::os::unix::fs::symlink(std::path::absolute(&baked.path)?, &own.path)
+            });
+            if let Err(error) = linked {
+                tracing::warn!("cannot use the baked download {}: {error}", baked.path.display());
+            }
+        }
     }
 
     pub fn path(&self) -> &Path {

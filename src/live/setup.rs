@@ -107,6 +107,7 @@ impl ConfigReader {
             }
         }
         config.secrets.require_all()?;
+        CachedDownload::adopt_baked(&config);
         Ok(config)
     }
 

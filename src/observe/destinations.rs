@@ -24,10 +24,11 @@ pub struct Visits {
     /// The first list and rule that blocked it, or would have.
     pub objection: Option<String>,
     pub error: Option<String>,
-    /// The rules with a path that let requests through.
-    pub opened_paths: BTreeSet<String>,
-    /// Some request passed that no list objects to, and that no rule with a path accounts for.
+    /// The rules with a path or a method that let requests through.
+    pub narrow_rules: BTreeSet<String>,
+    /// Some request passed that no list objects to, and that none of those rules accounts for.
     pub was_open: bool,
+    has_requests: bool,
 }
 
 impl Visits {
@@ -47,16 +48,24 @@ impl Destinations {
         }
         let visits = self.visits.entry(name).or_default();
         visits.is_address = target.host.address().is_some();
+        // Where requests are read, the tunnel that carries them says nothing of what was reached.
+        let is_request = target.resource.is_some();
+        if is_request && !std::mem::replace(&mut visits.has_requests, true) {
+            visits.requests[Outcome::Allow as usize] = 0;
+            visits.was_open = false;
+        } else if !is_request && visits.has_requests && record.outcome == Outcome::Allow {
+            return;
+        }
         visits.requests[record.outcome as usize] += 1;
         if let Some(denial) = record.denial {
             visits.objection.get_or_insert_with(|| format!("{}: {}", denial.list(), denial.rule));
             visits.was_open |= record.outcome == Outcome::WouldBlock && denial.by == Decider::Default;
         } else if record.outcome == Outcome::Error {
             visits.error.get_or_insert_with(|| record.error.into());
-        } else if let Some(listing) = record.allowed_by.filter(|listing| listing.rule.contains('/'))
-            && target.resource.is_some()
+        } else if let Some(listing) = record.allowed_by.filter(|listing| listing.rule.contains(['/', '$']))
+            && is_request
         {
-            visits.opened_paths.insert(listing.rule.clone());
+            visits.narrow_rules.insert(listing.rule.clone());
         } else {
             visits.was_open = true;
         }

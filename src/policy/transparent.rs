@@ -25,13 +25,13 @@ impl Policy {
         if let Err(denial) = self.authorize_address(context, named, pass.allowed_by.is_some(), dialled)? {
             return Ok(TransparentRoute::Denied(denial));
         }
+        let address = Target { host: dialled.into(), ..named.clone() };
         // A parent resolves names itself, and has its own rules about them.
-        if self.config.settings.upstream.parent_for(&named.host, named.port).is_some()
-            && self.config.settings.upstream.parent_for(&dialled.into(), named.port).is_some()
-        {
+        let has_parent = self.config.settings.upstream.parent_for(&address.host, address.port).is_some();
+        if has_parent || (named.resource.is_none() && self.is_spared_by_name(context, &address, named)) {
             return Ok(TransparentRoute::Name);
         }
-        let Decision::Pass(by_itself) = self.decide(context, &Target { host: dialled.into(), ..named.clone() })? else {
+        let Decision::Pass(by_itself) = self.decide(context, &address)? else {
             return Ok(TransparentRoute::Name);
         };
         // A trial run goes the way that enforcing will, and so reports no address that a name makes needless.

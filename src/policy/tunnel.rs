@@ -57,6 +57,8 @@ pub struct TunnelPolicy {
     pub action: TunnelAction,
     /// The verdict on each name.
     pub verdicts: ArrayVec<Decision, { Tunnel::MAX_NAMES }>,
+    /// It goes unread only because of its second name, so it must lead to that name and not to the first.
+    pub needs_second_name: bool,
 }
 
 impl<'t> Tunnel<'t> {
@@ -92,7 +94,9 @@ impl TunnelPolicy {
 impl Policy {
     #[inline]
     pub fn decide_tunnel(&self, context: &mut RequestContext, tunnel: &Tunnel) -> Result<TunnelPolicy, Error> {
-        let mut policy = TunnelPolicy { action: TunnelAction::Relay, verdicts: ArrayVec::new() };
+        let needs_second_name =
+            matches!(tunnel.names, [first, second] if self.is_spared_by_name(context, first, second));
+        let mut policy = TunnelPolicy { action: TunnelAction::Relay, verdicts: ArrayVec::new(), needs_second_name };
         for name in tunnel.names.iter().take(Tunnel::MAX_NAMES) {
             let mut verdict = self.decide(context, name)?;
             if policy.verdicts.is_empty() {
@@ -111,7 +115,7 @@ impl Policy {
             tunnel.protocol == SniffedProtocol::Unknown && denial.is_some_and(|found| found.by == Decider::Guard);
         let action = match denial {
             _ if is_guarded => TunnelAction::Reject,
-            _ if self.must_read(context, tunnel)? => TunnelAction::Inspect,
+            _ if self.must_read(context, tunnel, denial.is_some())? => TunnelAction::Inspect,
             Some(_) if can_answer => TunnelAction::ShowBlockPage,
             Some(_) => TunnelAction::Reject,
             None => TunnelAction::Relay,
@@ -124,6 +128,7 @@ impl Policy {
             (_, TunnelAction::ShowBlockPage | TunnelAction::Reject) => TunnelAction::Reject,
             _ if denial.is_some() && !current.is_denied => TunnelAction::Reject,
             _ if tunnel.protocol == SniffedProtocol::Unknown => action,
+            (TunnelAction::Relay, _) if needs_second_name => TunnelAction::Reopen,
             (TunnelAction::Relay, TunnelAction::Inspect) => TunnelAction::Reopen,
             _ if is_decrypted && !tunnel.names.iter().any(|name| self.may_inspect(context, name)) => {
                 TunnelAction::Reopen
@@ -168,17 +173,16 @@ impl Policy {
 
     /// Whether its requests matter, under any of its names, and can be seen.
     #[inline]
-    fn must_read(&self, context: &RequestContext, tunnel: &Tunnel) -> Result<bool, Error> {
+    fn must_read(&self, context: &RequestContext, tunnel: &Tunnel, is_denied: bool) -> Result<bool, Error> {
         // Under "all", a name in `never` spares its address too, and an address in `never` spares its name.
-        if let [first, second] = tunnel.names
-            && first.host.address().is_some()
-            && matches!(tunnel.protocol, SniffedProtocol::Unknown | SniffedProtocol::Tls)
-            && !(self.may_inspect(context, first) && self.may_inspect(context, second))
-        {
-            return Ok(self.inspects_as_listed(context, first)? || self.inspects_as_listed(context, second)?);
-        }
+        let is_spared = matches!(tunnel.names, [first, second]
+            if first.host.address().is_some() && !(self.may_inspect(context, first) && self.may_inspect(context, second)));
         for name in tunnel.names {
             let must_read = match tunnel.protocol {
+                // Only a rule on its requests could open a denied host.
+                SniffedProtocol::Unknown | SniffedProtocol::Tls if is_denied || is_spared => {
+                    self.inspects_as_listed(context, name)?
+                }
                 SniffedProtocol::Unknown | SniffedProtocol::Tls => self.inspects(context, name)?,
                 // Each request names its own host.
                 SniffedProtocol::Http => true,
@@ -190,6 +194,15 @@ impl Policy {
             }
         }
         Ok(false)
+    }
+
+    /// Whether TLS to an address escapes inspection only by the name that the client gave.
+    #[inline]
+    pub(super) fn is_spared_by_name(&self, context: &RequestContext, address: &Target, name: &Target) -> bool {
+        context.profile.inspection == InspectMode::All
+            && address.host.address().is_some()
+            && self.may_inspect(context, address)
+            && !self.may_inspect(context, name)
     }
 
     /// Whether inspection is on for this client, and this host is not exempt from it.

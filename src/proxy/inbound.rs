@@ -60,12 +60,22 @@ pub struct TunnelRequest {
     /// The name that a transparent client gave for the address that it dialled.
     pub server_name: Option<Box<Target<'static>>>,
     pub protocol: SniffedProtocol,
+    /// It may be a browser's, which would show the block page.
+    pub wants_block_page: bool,
 }
 
 impl TunnelRequest {
     pub fn new(transaction: Transaction, destination: Target<'static>, is_absolute: bool) -> Self {
         let protocol = SniffedProtocol::Unknown;
-        Self { transaction, destination, is_absolute, via: Vec::new(), server_name: None, protocol }
+        Self {
+            transaction,
+            destination,
+            is_absolute,
+            via: Vec::new(),
+            server_name: None,
+            protocol,
+            wants_block_page: true,
+        }
     }
 }
 

@@ -14,6 +14,9 @@ from rig import sealed
 from rig.sealed import BLOOMGATE, Command
 
 PROJECT = Path(__file__).absolute().parents[2]
+DEPLOY = PROJECT / "deploy"
+IMAGE = os.environ.get("BLOOMGATE_IMAGE", "")
+PODMAN = ["podman", "--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend", "none"]
 PROXY = f"http://127.0.0.1:{sealed.PROXY_PORT}"
 ADMIN = f"http://127.0.0.1:{sealed.ADMIN_PORT}"
 CORPUS = os.environ.get("BLOOMGATE_CORPUS", "")

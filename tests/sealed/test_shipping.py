@@ -4,20 +4,18 @@ The image's tests run when `BLOOMGATE_IMAGE` names one that `deploy/build-image.
 """
 
 import json
-import os
 import plistlib
 import shutil
+import socket
 import subprocess
+import threading
 import unittest
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
-from harness import ADMIN, PROJECT, Case
+from harness import ADMIN, DEPLOY, IMAGE, PODMAN, Case
 from rig import sealed
 from rig.loads import ORIGIN_URL, fetch, get, to_proxy
-
-DEPLOY = PROJECT / "deploy"
-IMAGE = os.environ.get("BLOOMGATE_IMAGE", "")
-PODMAN = ["podman", "--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend", "none"]
 
 
 def read(url: str) -> str:
@@ -96,6 +94,7 @@ class Files(Case):
         for unit in (DEPLOY / "systemd").iterdir():
             text = unit.read_text().replace("/usr/local/bin/", "%h/.cargo/bin/")
             (self.folder / unit.name).write_text(text.replace("%h/.cargo/bin/bloomgate", str(sealed.BLOOMGATE)))
+        for unit in (DEPLOY / "systemd").iterdir():
             verified = subprocess.run(
                 ["systemd-analyze", "verify", self.folder / unit.name], capture_output=True, check=True
             )
@@ -103,6 +102,31 @@ class Files(Case):
         sealed.run(
             ["systemd-analyze", "security", "--offline=true", "--threshold=20", self.folder / "bloomgate.service"]
         )
+
+    def test_a_restart_on_a_held_socket_refuses_nobody(self) -> None:
+        self.configure("ads.test\n")
+        statuses: list[int] = []
+        with socket.create_server(("127.0.0.1", sealed.PROXY_PORT)) as held, ThreadPoolExecutor(1) as pool:
+            handover = f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&{held.fileno()}'
+            command: sealed.Command = ["bash", "-c", handover, "-", sealed.BLOOMGATE, "run", "--config", self.config]
+            done = threading.Event()
+
+            def keep_asking() -> None:
+                while not done.is_set():
+                    statuses.append(sealed.status("fine.test", timeout=20))
+
+            asking = pool.submit(keep_asking)
+            try:
+                for is_last in (False, False, False, True):
+                    proxy, wanted = self.spawn(command, pass_fds=[held.fileno()]), len(statuses) + 50
+                    sealed.wait_until(lambda wanted=wanted: len(statuses) > wanted or asking.done())  # type: ignore[misc]
+                    if not is_last:
+                        proxy.terminate()
+                        self.assertEqual(proxy.wait(30), 0)
+            finally:
+                done.set()
+            asking.result()
+        self.assertEqual(set(statuses), {200})
 
     def test_the_launch_agent_is_a_property_list(self) -> None:
         self.assertEqual(plistlib.loads((DEPLOY / "launchd/bloomgate.plist").read_bytes())["Label"], "bloomgate")
@@ -113,7 +137,7 @@ class Files(Case):
         self.assertEqual({port["host_ip"] for port in parsed["services"]["bloomgate"]["ports"]}, {"127.0.0.1"})
 
     @unittest.skipUnless(shutil.which("kube-apiserver"), "needs kube-apiserver, kubectl and etcd")
-    def test_an_api_server_accepts_the_manifests_under_the_restricted_policy(self) -> None:
+    def test_an_api_server_accepts_the_manifests(self) -> None:
         (self.folder / "tokens").write_text("token,admin,admin,system:masters\n")
         key = self.folder / "accounts.key"
         sealed.run(["openssl", "genrsa", "-out", key, "2048"])
@@ -126,14 +150,17 @@ class Files(Case):
         self.spawn(["kube-apiserver", *options.split()])
         kubectl = "kubectl -s https://127.0.0.1:6443 --token token --insecure-skip-tls-verify".split()
         kubectl += ["--cache-dir", str(self.folder)]
-        label = [*kubectl, "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]
-        sealed.wait_until(lambda: subprocess.run(label, capture_output=True, check=False).returncode == 0, 60)
+        create = [*kubectl, "create", "namespace", "apps"]
+        sealed.wait_until(lambda: subprocess.run(create, capture_output=True, check=False).returncode == 0, 60)
+        sealed.wait_until(lambda: "default" in sealed.run([*kubectl, "get", "namespaces"]))
+        sealed.run([*kubectl, "create", "namespace", "bloomgate", "--save-config"])
+        sealed.run([*kubectl, "label", "namespace", "bloomgate", "pod-security.kubernetes.io/warn=restricted"])
         applied = sealed.run(
             [*kubectl, "apply", "--validate=strict", "--warnings-as-errors", "-f", DEPLOY / "kubernetes"]
         )
-        self.assertEqual(applied.count(" created"), 8)
-        for name, text in json.loads(sealed.run([*kubectl, "get", "configmap", "bloomgate", "-o", "json"]))[
-            "data"
-        ].items():
+        self.assertEqual(applied.count(" created"), 9)
+        for name, text in json.loads(
+            sealed.run([*kubectl, "-n", "bloomgate", "get", "configmap", "bloomgate", "-o", "json"])
+        )["data"].items():
             (self.folder / name).write_text(text)
         self.assertEqual(self.bloomgate("validate", env={"HOME": str(self.folder)}), "valid: 1 rule\n")

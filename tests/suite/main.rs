@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+mod fleets;
 mod layers;
 mod lists;
 mod policy;

@@ -98,6 +98,8 @@ impl Exec {
             note("error: the command succeeded, but something was blocked and --fail-on-block is set");
             return Ok(ExitCode::FAILURE);
         }
+        drop(scratch);
+        signals.share_interrupt(status);
         let code = status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal));
         Ok(code.map_or(OWN_FAILURE, |code| code as u8).into())
     }

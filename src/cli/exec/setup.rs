@@ -24,13 +24,22 @@ pub fn make_private(config: &mut Config, allowed: &[String], scratch: &Path) -> 
     if allowed.is_empty() {
         return Ok(());
     }
-    let mut text = String::new();
+    let (mut text, mut needs_inspection) = (String::new(), false);
     for typed in allowed {
         let own = OwnRule::new(Action::Allow, typed, Scope::default()).with_context(|| format!("--allow {typed}"))?;
         text += &own.text;
         text.push('\n');
-        if own.rule.needs_request() && settings.inspect.mode == InspectMode::Off {
-            settings.inspect.mode = InspectMode::Listed;
+        needs_inspection |= own.rule.needs_request();
+    }
+    // What was asked for here holds, whatever the config is trying out.
+    settings.enforce = true;
+    if needs_inspection && settings.inspect.mode == InspectMode::Off {
+        settings.inspect.mode = InspectMode::Listed;
+    }
+    for group in &mut settings.groups {
+        group.enforce = None;
+        if needs_inspection && group.inspect == Some(InspectMode::Off) {
+            group.inspect = Some(InspectMode::Listed);
         }
     }
     let path = scratch.join("allow.txt");

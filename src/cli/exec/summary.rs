@@ -41,6 +41,7 @@ pub fn print(destinations: &Destinations) {
 
 /// For before the command runs, when a wrong path costs nothing.
 pub fn check_writable(path: &Path) -> Result<()> {
+    anyhow::ensure!(!path.is_dir(), "cannot write {}, which is a folder", path.display());
     let probe = tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path));
     probe.map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
@@ -60,8 +61,8 @@ fn lines_for(name: &str, visits: &Visits) -> Vec<String> {
     if visits.was_open {
         return vec![rule];
     }
-    if !visits.opened_paths.is_empty() {
-        return visits.opened_paths.iter().cloned().collect();
+    if !visits.narrow_rules.is_empty() {
+        return visits.narrow_rules.iter().cloned().collect();
     }
     let cause = visits.objection.as_ref().or(visits.error.as_ref());
     vec![format!("# {rule} is left out ({})", cause.map_or("", String::as_str))]

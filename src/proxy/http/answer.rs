@@ -171,6 +171,9 @@ fn proxy_status(kind: &str, details: &[&str]) -> Option<HeaderValue> {
 
 /// `/proxy.pac`, for a client that reached this machine as `host`.
 pub fn auto_config(addresses: &Addresses, host: &Host) -> Response<Bytes> {
+    if addresses.proxy.is_empty() {
+        return own_response(StatusCode::NOT_FOUND, "text/plain", "bloomgate has no plain proxy port\n");
+    }
     let dashboard = addresses
         .admin
         .map_or(String::new(), |admin| format!(" || url.indexOf(\"http://{host}:{}/\") === 0", admin.port()));

@@ -172,7 +172,9 @@ impl Forward<'_> {
         if route.target.host != self.target.host {
             names.insert(0, Target { host: route.target.host.clone().into_owned(), ..names[0].clone() });
         }
-        PolicyWatch::of_request(transaction, method.clone(), names)
+        let mut watch = PolicyWatch::of_request(transaction, method.clone(), names);
+        watch.is_transparent = self.session.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_transparent);
+        watch
     }
 }
 

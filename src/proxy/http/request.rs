@@ -113,8 +113,11 @@ fn auto_config_for(session: &Session, uri: &Uri, host: Option<&HeaderValue>) -> 
     if uri.path() != "/proxy.pac" || session.tunnel.is_some() {
         return None;
     }
-    let (host, _) = split_authority(host?.to_str().ok()?).ok()?;
-    Some(auto_config(&session.downstream.worker.live.addresses, &host))
+    let (host, port) = split_authority(host?.to_str().ok()?).ok()?;
+    let addresses = &session.downstream.worker.live.addresses;
+    // The file names a plain port, which a client that came by TLS or through a load balancer may not reach.
+    let has_come_plainly = addresses.other.is_empty() || addresses.proxy.iter().any(|own| Some(own.port()) == port);
+    has_come_plainly.then(|| auto_config(addresses, &host))
 }
 
 /// The checks that come before a verdict. A tunnel's client has passed the last two already.

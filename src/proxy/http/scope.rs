@@ -73,7 +73,7 @@ impl TunnelScope {
         }
         // A parent takes plain HTTP as requests, and seldom in a tunnel.
         let has_parent = transaction.snapshot().settings().upstream.parent_for(&target.host, target.port).is_some();
-        let transport = if has_parent && target.host == request.host { &Transport::Forward } else { &Transport::Plain };
+        let transport = if has_parent { &Transport::Forward } else { &Transport::Plain };
         Ok(Route { target, pass, transport, is_absolute: false, via: &[] })
     }
 }

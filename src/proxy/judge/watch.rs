@@ -11,7 +11,8 @@ use super::transaction::Transaction;
 use crate::canonical::Target;
 use crate::observe::{Closing, Traffic};
 use crate::policy::{
-    self, Client, Denial, Policy, RequestContext, SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy, TunnelState,
+    self, Client, Decider, Denial, Policy, RequestContext, SniffedProtocol, Tunnel, TunnelAction, TunnelPolicy,
+    TunnelState,
 };
 use crate::proxy::error::{Failure, Refusal};
 use crate::proxy::worker::Worker;
@@ -31,8 +32,8 @@ pub struct PolicyWatch {
     pub state: TunnelState,
     /// For each name, whether it has been logged as one that enforcing would block.
     pub is_reported: [bool; Tunnel::MAX_NAMES],
-    /// Which of the names stands in its first and last records.
-    pub logged_name: u8,
+    /// Its client knows of no proxy. The first of two names is then the address that the last one stood for.
+    pub is_transparent: bool,
     method: Method,
     fetch: FetchContext<'static>,
     id: u64,
@@ -69,7 +70,7 @@ impl PolicyWatch {
             protocol: SniffedProtocol::Other,
             state: TunnelState { action: TunnelAction::Relay, is_denied: false },
             is_reported: [transaction.waived.is_some(); Tunnel::MAX_NAMES],
-            logged_name: 0,
+            is_transparent: false,
             method,
             fetch: transaction.fetch.clone(),
             id: transaction.id,
@@ -103,9 +104,11 @@ impl PolicyWatch {
                 Tunnel { names: &names, address, address_denial: address_denial.as_deref(), protocol, current };
             match policy.decide_tunnel(context, &tunnel) {
                 // It has come under a list that has no copy. The client's next try is told so.
-                Err(policy::Error::NoCopy(_)) if current.is_some() => {
-                    Ok(TunnelPolicy { action: TunnelAction::Reopen, verdicts: Default::default() })
-                }
+                Err(policy::Error::NoCopy(_)) if current.is_some() => Ok(TunnelPolicy {
+                    action: TunnelAction::Reopen,
+                    verdicts: Default::default(),
+                    needs_second_name: false,
+                }),
                 outcome => outcome,
             }
         };
@@ -125,6 +128,12 @@ impl PolicyWatch {
                 transaction.waived = None;
             }
         }
+    }
+
+    /// For a tunnel that is to be dialled again, under the name in its first bytes.
+    pub fn keep_second_name(&mut self) {
+        self.names.remove(0);
+        self.is_reported = [self.is_reported[1], false];
     }
 
     /// Ends when a change of rules denies it, or means that it must be opened afresh.
@@ -156,6 +165,12 @@ impl PolicyWatch {
         if let Ok(policy) = self.decide(&mut transaction, Some(self.state)).await {
             match (policy.action, policy.denial()) {
                 (TunnelAction::Relay | TunnelAction::Inspect, _) => self.adopt(&mut transaction, &policy),
+                // The next connection will go by its name.
+                (_, Some((0, Denial { by: Decider::Default, .. })))
+                    if self.is_transparent && policy.verdicts.get(1).is_some_and(|named| !named.is_denial()) =>
+                {
+                    return Err(Cut::Reopen);
+                }
                 (TunnelAction::Reject, Some((name, denial))) => {
                     return Err(Cut::Refused { name, refusal: Refusal::Denied(denial.clone()) });
                 }
@@ -179,7 +194,7 @@ impl PolicyWatch {
             client: &self.client,
             group: self.group.as_deref(),
             method: self.method.as_str(),
-            target: &self.names[usize::from(self.logged_name)],
+            target: &self.names[if self.is_transparent { self.names.len() - 1 } else { 0 }],
             address: self.address,
             sni: self.sni.as_deref(),
             started: self.started,

@@ -14,6 +14,7 @@ use super::inbound::{Handshake, Inbound, Opening, TunnelRequest};
 use super::judge::{Transaction, identify};
 use super::net::Stream;
 use super::worker::Downstream;
+use crate::canonical::Scheme;
 use crate::policy::Denial;
 
 /// Answers a SOCKS5 request.
@@ -86,7 +87,9 @@ async fn negotiate(downstream: &Downstream, opening: &mut Opening) -> Result<Tun
         send(&mut opening.stream, &message::PASSWORD_ACCEPTED).await.map_err(|_| Stop::ClientLeft)?;
     }
     let (destination, is_absolute) = receive(downstream, opening, message::request).await?;
-    Ok(TunnelRequest::new(Transaction::new(downstream.worker, opening.client.clone()), destination, is_absolute))
+    let transaction = Transaction::new(downstream.worker, opening.client.clone());
+    let wants_block_page = destination.port == Scheme::Https.default_port();
+    Ok(TunnelRequest { wants_block_page, ..TunnelRequest::new(transaction, destination, is_absolute) })
 }
 
 fn choose_method(downstream: &Downstream, opening: &Opening, offer: &message::Offer) -> Result<u8, Refusal> {

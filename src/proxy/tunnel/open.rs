@@ -51,7 +51,7 @@ pub async fn open(
     watch.protocol = request.protocol;
     if let Some(name) = request.server_name.take() {
         watch.names.push(*name);
-        watch.logged_name = 1;
+        watch.is_transparent = true;
     }
     let way = Way { is_absolute: request.is_absolute, via: std::mem::take(&mut request.via) };
     match judge_and_dial(&mut request, &mut watch, &way).await {
@@ -75,7 +75,7 @@ async fn judge_and_dial(
     watch: &mut PolicyWatch,
     way: &Way,
 ) -> Result<Option<Dialled>, Refusal> {
-    let TunnelRequest { transaction, destination, .. } = request;
+    let TunnelRequest { transaction, destination, wants_block_page, .. } = request;
     let mut policy = watch.decide(transaction, None).await?;
     let mut origin = None;
     if let Decision::Pass(pass) = &policy.verdicts[0] {
@@ -98,6 +98,9 @@ async fn judge_and_dial(
     }
     match policy.denial() {
         Some((_, denial)) if policy.action == TunnelAction::Reject => return Err(Refusal::Denied(denial.clone())),
+        Some((_, denial)) if policy.action == TunnelAction::ShowBlockPage && !*wants_block_page => {
+            return Err(Refusal::Denied(denial.clone()));
+        }
         // It is recorded when it is delivered.
         Some(_) => {}
         None => {

@@ -178,8 +178,12 @@ async fn choose(
         (_, _, Sniffed::Unfit(cause)) => return Err(FailureKind::BadRequest.because(*cause).into()),
         _ => {}
     }
-    // The tunnel was to be read and has no origin, or the route has changed since it was dialled.
-    if relay.needs_origin(transaction.snapshot().resources.generation)
+    if policy.needs_second_name {
+        watch.keep_second_name();
+        policy.verdicts.swap_remove(0);
+    }
+    // The tunnel was to be read and has no origin, or its route has changed since it was dialled.
+    if (policy.needs_second_name || relay.needs_origin(transaction.snapshot().resources.generation))
         && let Decision::Pass(pass) = policy.verdicts.swap_remove(0)
     {
         let dialled = Box::pin(way.dial(transaction, watch, pass)).await?;

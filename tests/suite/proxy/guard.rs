@@ -58,3 +58,11 @@ fn a_pooled_connection_is_judged_again_for_each_client() {
     );
     assert_eq!(origin.requests().len(), 1);
 }
+
+#[test]
+fn only_the_named_ports_are_reached_and_a_group_has_its_own() {
+    let settings = "guard = { ports = [443, 22], except = 'db.test:5432' }\n[[group]]\nname = 'web'\nclients = '10.0.0.7'\nports = [80]";
+    let sandbox = Sandbox::new(settings, "");
+    sandbox.assert_verdicts("", &["http://a.test/", "a.test:5432"], &["https://a.test/", "a.test:22", "db.test:5432"]);
+    sandbox.assert_verdicts("--client 10.0.0.7", &["https://a.test/"], &["http://a.test/"]);
+}

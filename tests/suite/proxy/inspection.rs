@@ -157,3 +157,31 @@ fn a_tunnel_that_is_never_used_is_no_finding() {
     eventually("it has gone", || proxy.metric("connections") == 0.0);
     assert_eq!(proxy.metric("requests_total{verdict=\"would-block\"}"), 0.0);
 }
+
+#[test]
+fn a_group_has_its_own_mode_and_never_holds_under_all() {
+    let site = Site::new();
+    let sandbox = Sandbox::empty();
+    let configure = |sandbox: &Sandbox, top: &str, own: &str| {
+        let group = format!("[[group]]\nname = 'here'\nclients = '127.0.0.1'\ninspect = '{own}'");
+        sandbox.configure(&format!("[inspect]\nextra_roots = 'site.pem'\n{top}\n{group}"));
+    };
+    sandbox.write("ads.txt", "");
+    sandbox.write("site.pem", &site.certificate);
+    configure(&sandbox, "", "all");
+    sandbox.run("ca init").success();
+    let (authority, proxy) = (sandbox.read("state/ca.pem"), sandbox.start());
+    for (top, own, is_decrypted) in [
+        ("", "all", true),
+        ("mode = 'all'", "off", false),
+        ("mode = 'all'", "listed", false),
+        ("never = 'localhost'", "all", false),
+    ] {
+        configure(&proxy.sandbox, top, own);
+        proxy.reload();
+        let trusted = if is_decrypted { &authority } else { &site.certificate };
+        for destination in [site.origin.named(), site.origin.address.to_string()] {
+            assert_eq!(secure(proxy.tunnel(destination), "localhost", trusted).unwrap().get("/", "").status(), 200);
+        }
+    }
+}

@@ -8,6 +8,7 @@ mod guard;
 mod http2;
 mod inspection;
 mod limits;
+mod listeners;
 mod logging;
 #[cfg(target_os = "linux")]
 mod memory;
@@ -15,4 +16,6 @@ mod origins;
 mod parent;
 mod semantics;
 mod signals;
+mod socks;
+mod transparent;
 mod tunnels;

@@ -82,6 +82,13 @@ impl Running {
         self.child.wait().unwrap().code()
     }
 
+    /// The address of the first listener whose line in the greeting ends so.
+    pub fn listener(&self, ending: &str) -> SocketAddr {
+        let messages = self.messages();
+        let address = |line: &str| line.split_once("listening on ")?.1.split(' ').next()?.parse().ok();
+        messages.lines().filter(|line| line.ends_with(ending)).find_map(address).unwrap()
+    }
+
     pub fn wire(&self) -> Wire {
         Wire::to(self.address)
     }
