@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use rustix::process::{Pid, Signal, getpid, getsid, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 pub struct HeldSignals(libc::sigset_t);
 
@@ -53,8 +53,10 @@ impl HeldSignals {
                 let mut details: libc::siginfo_t = std::mem::zeroed();
                 (libc::sigtimedwait(&self.0, &mut details, &limit), details.si_code)
             };
+            // SAFETY: it takes no pointer. rustix's own cannot give the 0 of a session outside this namespace.
+            let session = unsafe { libc::getsid(0) };
             // A terminal signals the whole group, so the child has it already. Only its hang-up goes to the leader alone.
-            let is_for_leader = number == SIGHUP && getsid(None) == Ok(getpid());
+            let is_for_leader = number == SIGHUP && session == getpid().as_raw_pid();
             let has_reached_child = origin == libc::SI_KERNEL && !is_for_leader;
             if let Some(signal) = Signal::from_named_raw(number).filter(|_| number != SIGCHLD && !has_reached_child) {
                 let _ = kill_process(Pid::from_child(child), signal);

@@ -57,7 +57,7 @@ class Host:
             ip link set wan up""")
         resolver = f"dnsmasq -k -C /dev/null -z -a {SITE} --no-resolv --no-hosts --pid-file= --local=/#/"
         self.case.spawn(f"{resolver} --address=/v6.site.test/{SITE_V6} --address=/#/{SITE}".split())
-        sealed.wait_until(lambda: self.attempt("curl", "-sfm2", "http://v6.site.test/where") == SITE_V6)
+        sealed.wait_until(lambda: self.attempt("curl", "-6sfm2", "http://v6.site.test/where") == SITE_V6)
 
     def route_for(self, guest: "Host") -> None:
         self.shell(f"""ip link add lan type veth peer name eth netns {guest.pid}
@@ -67,4 +67,4 @@ class Host:
             ip route add default via 10.9.0.1; ip route add default via fd09::1""")
         sealed.run("ip route add 10.9.0.0/24 via 192.0.2.10".split())
         sealed.run("ip route add fd09::/64 via 2001:db8::10".split())
-        sealed.wait_until(lambda: guest.attempt("curl", "-sfm2", "http://v6.site.test/where") == SITE_V6)
+        sealed.wait_until(lambda: guest.attempt("curl", "-6sfm2", "http://v6.site.test/where") == SITE_V6)

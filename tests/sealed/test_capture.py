@@ -57,7 +57,7 @@ class Captured(Case):
             for program in (["curl", "-sfo/dev/null", "--cacert", str(self.root)], node, java):
                 outcomes = [self.client.attempt(*program, f"{scheme}://{name}.site.test/") for name in ("yes", "no")]
                 self.assertEqual([outcome[:4] for outcome in outcomes], ["", "exit"], (program, scheme))
-            self.assertEqual(self.where(f"{scheme}://v6.site.test"), SITE_V6)
+            self.assertEqual(self.where(f"{scheme}://v6.site.test", "-6"), SITE_V6)
         self.assertIn(SITE, self.client.attempt(*CHROMIUM.split(), "https://yes.site.test/where"))
         self.assertIn("Blocked", self.client.attempt(*CHROMIUM.split(), "http://no.site.test/"))
         self.assertNotIn(SITE, self.client.attempt(*CHROMIUM.split(), "https://no.site.test/where"))
@@ -84,7 +84,7 @@ class Captured(Case):
             self.assertEqual(self.client.attempt("bash", "-ec", DATAGRAM), "exit 1")
             self.assertRaises(BlockingIOError, quic.recv, 10, socket.MSG_DONTWAIT)
         sealed.stop(self.proxy)
-        self.assertEqual([self.where(f"http://{name}.site.test") for name in ("yes", "v6")], ["exit 7"] * 2)
+        self.assertEqual([self.where("http://v6.site.test", "-6"), self.where("http://yes.site.test")], ["exit 7"] * 2)
         self.capture("--remove")
         self.assertEqual(self.where("http://no.site.test"), SITE)
 
@@ -147,8 +147,9 @@ class Captured(Case):
         (self.folder / "etc").mkdir()
         for name, text in re.findall(r"(?m)^  (\S+): \|\n((?:    .*\n|\n)+)", manifest):
             (self.folder / "etc" / name).write_text(textwrap.dedent(text))
-        pod = ["pod", "create", "--network", f"ns:/proc/{self.gateway.pid}/ns/net", "--share", "net"]
-        name = sealed.run([*PODMAN, *pod], env=self.podman_environment()).strip()
+        # To podman, the "host" network is the pod's own.
+        podman: sealed.Command = ["nsenter", "-t", self.gateway.pid, "--net", *PODMAN]
+        name = sealed.run([*podman, "pod", "create", "--network", "host"], env=self.podman_environment()).strip()
         self.addCleanup(sealed.run, [*PODMAN, "pod", "rm", "-ft0", name])
 
         def container(called: str, *words: str) -> str:
@@ -159,7 +160,7 @@ class Captured(Case):
             options += [f"--cap-add={added}" for added in re.findall(r"add: \[(\w+)\]", spec)]
             options += [f"--env={key}={value}" for key, value in re.findall(r'name: (\w+), value: "(.*)"', spec)]
             arguments = re.findall(r"[\w-]+", "".join(re.findall(r"args: (.*)", spec)))
-            command = [*PODMAN, "run", *options, *words, *arguments]
+            command = [*podman, "run", *options, *words, *arguments]
             return sealed.run(command, env=self.podman_environment())
 
         container("capture", IMAGE)
