@@ -9,10 +9,10 @@ pub mod trust;
 pub mod usage;
 pub mod writers;
 
-/// Bytes fit for a secret.
+/// Bytes fit for a secret, straight from the kernel. The TLS library's generator is slow to start.
 pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gives no random numbers"))?;
+    getrandom::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gives no random numbers"))?;
     Ok(bytes)
 }
 
