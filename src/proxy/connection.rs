@@ -45,10 +45,8 @@ pub fn spawn(worker: &'static Worker, socket: TcpStream, arrival: Arrival, permi
 }
 
 async fn serve_as_proxy(downstream: &Downstream, mut opening: Box<Opening>) {
-    if opening.unread.is_empty() && opening.read_more(downstream).await.is_none() {
-        return;
-    }
-    if opening.unread[0] == socks::VERSION {
+    let Some(first_byte) = opening.first_byte(downstream).await else { return };
+    if first_byte == socks::VERSION {
         if let Some(inbound) = Box::pin(socks::handshake(downstream, opening)).await {
             tunnel::run(downstream, inbound, Socks5).await;
         }

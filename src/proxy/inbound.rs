@@ -6,6 +6,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use hyper::header::HeaderValue;
+use tokio::io::ReadBuf;
 
 use super::error::Refusal;
 use super::judge::{PolicyWatch, Transaction};
@@ -23,6 +24,24 @@ pub struct Opening {
 }
 
 impl Opening {
+    /// It is left in the socket where that can be done, so that hyper reads a request into its own buffer.
+    pub async fn first_byte(&mut self, downstream: &Downstream) -> Option<u8> {
+        if self.unread.is_empty() && !self.stream.is_plain() {
+            self.read_more(downstream).await?;
+        }
+        if let Some(&byte) = self.unread.first() {
+            return Some(byte);
+        }
+        let (activity, mut byte) = (&downstream.activity, [0]);
+        activity.phase.set(Phase::Parked);
+        let peeked = poll_fn(|cx| match self.stream.socket().poll_peek(cx, &mut ReadBuf::new(&mut byte)) {
+            Poll::Pending if activity.signals.close.get() => Poll::Ready(0),
+            polled => polled.map(|peeked| peeked.unwrap_or(0)),
+        })
+        .await;
+        (peeked > 0).then_some(byte[0])
+    }
+
     /// Adds to `unread`. `None` if the client has left, or the worker wants the connection closed.
     /// These bytes count as no progress, so a client cannot dribble a handshake for ever.
     pub async fn read_more(&mut self, downstream: &Downstream) -> Option<()> {

@@ -52,11 +52,16 @@ pub async fn serve(mut io: ClientIo) -> Option<Handoff> {
 async fn wait_for_request(io: &ClientIo) -> bool {
     let downstream = &io.session.downstream;
     downstream.activity.phase.set(Phase::Parked);
+    // A new connection's first byte has just been seen, so that needs no peek.
+    let is_new = downstream.activity.bytes_up.get() == 0;
     let has_request = poll_fn(|cx| {
         let socket = io.stream.socket();
-        // Mere readiness may be left over from the last request.
-        let polled =
-            socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])).map(|peeked| peeked.is_ok_and(|length| length > 0));
+        let polled = if is_new {
+            socket.poll_read_ready(cx).map(|ready| ready.is_ok())
+        } else {
+            // Mere readiness may be left over from the last request.
+            socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])).map(|peeked| peeked.is_ok_and(|length| length > 0))
+        };
         let must_close = downstream.activity.signals.close.get() || downstream.worker.shared.is_draining();
         if polled.is_pending() && must_close { Poll::Ready(false) } else { polled }
     })

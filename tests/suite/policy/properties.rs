@@ -173,7 +173,11 @@ impl Trial {
 
     /// The requests that are blocked, and those that are logged as `would-block`.
     fn send(&self, requests: &BTreeSet<Request>) -> (BTreeSet<Request>, BTreeSet<Request>) {
-        let findings = || self.proxy.metric("requests_total{verdict=\"would-block\"}");
+        let findings = || {
+            let metrics = self.proxy.admin_get("/metrics").text();
+            let of_each_group = metrics.lines().filter(|line| line.starts_with("bloomgate_requests_total"));
+            of_each_group.filter_map(|line| line.split_once("\"would-block\"} ")?.1.parse::<u64>().ok()).sum::<u64>()
+        };
         let (mut blocked, mut reported, mut so_far) = (BTreeSet::new(), BTreeSet::new(), findings());
         for request in requests {
             blocked.extend(self.is_blocked(request).then_some(*request));
