@@ -7,9 +7,6 @@ use crate::support::*;
 
 const CLIENTS: usize = 200;
 
-/// Together, these tests would use up the memory that the system allows for sockets.
-static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-
 fn endless_origin() -> Origin {
     Origin::raw(|mut wire| {
         socket2::SockRef::from(wire.socket()).set_send_buffer_size(64 << 10)?;
@@ -39,7 +36,7 @@ fn await_standstill(proxy: &Running) {
 /// Checks what each of many such clients holds, and that it all comes back.
 #[track_caller]
 fn assert_each_holds(kilobytes: usize, stall: impl Fn(&Running) -> Wire) {
-    let _turn = ONE_AT_A_TIME.lock();
+    let _turn = SOCKET_MEMORY.lock();
     let proxy = Sandbox::new("workers = 1", "").start();
     let before = proxy.heap_kilobytes();
     let wires: Vec<_> = (0..CLIENTS).map(|_| stall(&proxy)).collect();
@@ -90,7 +87,7 @@ fn a_partial_head_holds_64_kb_beyond_itself() {
 
 #[test]
 fn near_its_budget_the_proxy_sheds_the_heavy_client_and_serves_the_others() {
-    let _turn = ONE_AT_A_TIME.lock();
+    let _turn = SOCKET_MEMORY.lock();
     let (proxy, origin) = (Sandbox::new("workers = 1\nlimits.memory = '16MiB'", "ads.test").start(), endless_origin());
     // This client has more connections than the heavy one will, and they hold nothing.
     let (echo, light) = (Origin::echo(), [127, 0, 0, 2]);

@@ -59,6 +59,8 @@ fn a_cut_off_body_never_looks_complete() {
 
 #[test]
 fn an_early_refusal_of_an_upload_reaches_the_client() {
+    // The origin resets straight after its answer, so it would never send that again.
+    let _turn = SOCKET_MEMORY.lock();
     let origin =
         Origin::raw(|mut wire| wire.head().map(|_| _ = wire.send("HTTP/1.1 413 Too Big\r\nContent-Length: 0\r\n\r\n")));
     let proxy = proxy();

@@ -16,6 +16,10 @@ pub use wire::{Message, Wire};
 /// Far longer than anything should take, so that only a hang reaches it.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Held by a test that takes most of the memory that the system allows for sockets, which then drops packets.
+/// Held too by one that cannot spare a packet.
+pub static SOCKET_MEMORY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
