@@ -1,6 +1,6 @@
 //! What a valid config does that its author may not expect.
 
-use super::{Action, Config, Group, List, Listener, ListenerKind, Source, Verdict};
+use super::{Action, Config, Group, List, Source, Verdict};
 
 impl Config {
     /// Facts worth stating.
@@ -54,8 +54,7 @@ impl Config {
                     .into(),
             );
         }
-        let is_transparent = |listener: &Listener| listener.kind == ListenerKind::Transparent;
-        if self.settings.auth.required && self.settings.listeners.iter().any(is_transparent) {
+        if self.settings.auth.required && self.settings.has_transparent_listener() {
             warnings
                 .push("`auth.required` shuts out every transparent connection, since none can give a password".into());
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::list::ListTable;
-use super::listener::Listener;
+use super::listener::{Listener, ListenerKind};
 use super::secret::Secret;
 use super::values::{
     Clients, Destination, ListenAddress, Parent, address_or_off, bounded, memory_size, names, one_or_many, parent,
@@ -92,6 +92,10 @@ impl Settings {
     /// Whether any client's TLS may be decrypted.
     pub fn inspects_anyone(&self) -> bool {
         self.groups.iter().map(Some).chain([None]).any(|group| self.inspection_for(group) != InspectMode::Off)
+    }
+
+    pub fn has_transparent_listener(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.kind == ListenerKind::Transparent)
     }
 
     /// Whether a client can be a user with no password.

@@ -19,9 +19,8 @@ use rustix::net::{
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::netlink::{Attributes, Batch};
+use super::netlink::{Attributes, Batch, LOOPBACK_INDEX};
 
-const LOOPBACK_INDEX: u32 = 1;
 const FORBIDDEN: &str = "this system does not let this user make a user and a network namespace, so the command was \
     not run (most container runtimes forbid it; elsewhere, see the sysctls user.max_user_namespaces, \
     kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns)";

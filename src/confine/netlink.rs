@@ -4,6 +4,8 @@ use std::io;
 
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
+/// The loopback interface's number in every network namespace.
+pub const LOOPBACK_INDEX: u32 = 1;
 const HEADER_BYTES: usize = 16;
 const ALIGNMENT: usize = 4;
 

@@ -3,10 +3,9 @@
 
 use std::{fmt, io};
 
-use super::netlink::{Attributes, Batch};
+use super::netlink::{Attributes, Batch, LOOPBACK_INDEX};
 
 const REGISTER: i32 = libc::NFT_REG_1;
-const LOOPBACK_INDEX: u32 = 1;
 /// In a connection's status and state, as linux/netfilter/nf_conntrack_common.h has them.
 const STATUS_DESTINATION_NAT: u32 = 1 << 5;
 const STATE_INVALID: u32 = 1;

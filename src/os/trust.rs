@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 pub fn cryptography() -> Arc<CryptoProvider> {
@@ -23,12 +23,21 @@ pub fn trusted_roots(extra_roots: &[PathBuf]) -> Result<RootCertStore> {
     system.errors.iter().for_each(|error| tracing::warn!("some trust roots are unreadable: {error}"));
     roots.add_parsable_certificates(system.certs);
     for path in extra_roots {
-        read_certificates(path)?
-            .into_iter()
-            .try_for_each(|root| roots.add(root))
-            .with_context(|| format!("cannot trust {}", path.display()))?;
+        add_roots(&mut roots, path)?;
     }
     Ok(roots)
+}
+
+pub fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<()> {
+    for root in read_certificates(path)? {
+        roots.add(root).with_context(|| format!("cannot trust {}", path.display()))?;
+    }
+    Ok(())
+}
+
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path)
+        .with_context(|| format!("cannot read an unencrypted key from {}", path.display()))
 }
 
 pub fn client_trusting(roots: RootCertStore) -> Result<ClientConfig> {

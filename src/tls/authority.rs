@@ -9,7 +9,6 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::{Duration, OffsetDateTime};
@@ -18,7 +17,7 @@ use x509_parser::prelude::{ParsedExtension, X509Certificate};
 use crate::canonical::Host;
 use crate::config::Settings;
 use crate::os::files::{Readers, lock_beside, write_atomically};
-use crate::os::trust::read_certificates;
+use crate::os::trust::{read_certificates, read_key};
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(30);
@@ -83,8 +82,7 @@ impl Authority {
             x509_parser::parse_x509_certificate(&chain[0]).with_context(|| format!("cannot read {name}"))?;
         ensure!(parsed.is_ca(), "{name} is not a CA's certificate");
         ensure!(parsed.validity().is_valid(), "{name} has expired, or is not valid yet");
-        let key = PrivateKeyDer::from_pem_file(&key_file)
-            .with_context(|| format!("cannot read an unencrypted key from {key_name}"))?;
+        let key = read_key(&key_file)?;
         let key = KeyPair::try_from(&key).with_context(|| format!("{key_name} is not an RSA, ECDSA or Ed25519 key"))?;
         ensure!(
             *parsed.public_key().subject_public_key.data == *key.public_key_raw(),

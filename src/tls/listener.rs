@@ -3,29 +3,25 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use x509_parser::prelude::GeneralName;
 
 use super::alpn::protocols;
 use crate::config::ListenerTls;
-use crate::os::trust::{cryptography, read_certificates};
+use crate::os::trust::{add_roots, cryptography, read_certificates, read_key};
 
 pub fn server_config(tls: &ListenerTls) -> Result<Arc<ServerConfig>> {
     let verifier = match &tls.client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(path) => {
             let mut roots = RootCertStore::empty();
-            for root in read_certificates(path)? {
-                roots.add(root).with_context(|| format!("cannot trust {}", path.display()))?;
-            }
+            add_roots(&mut roots, path)?;
             WebPkiClientVerifier::builder_with_provider(roots.into(), cryptography()).build()?
         }
     };
-    let key = PrivateKeyDer::from_pem_file(&tls.key)
-        .with_context(|| format!("cannot read an unencrypted key from {}", tls.key.display()))?;
+    let key = read_key(&tls.key)?;
     let mut config = ServerConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)

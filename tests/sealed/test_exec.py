@@ -43,6 +43,11 @@ class Exec(Case):
         rules = [line for line in (self.folder / "needed.txt").read_text().splitlines() if not line.startswith("#")]
         self.assertEqual(rules, ["=yes.site.test/ok"])
 
+    def test_allow_holds_though_the_config_only_reports(self) -> None:
+        self.configure("", "enforce = false")
+        done = self.execute(f"{STATUS} http://yes.site.test/; {STATUS} http://no.site.test/", "--allow=yes.site.test")
+        self.assertEqual(done.stdout, "200 403 ")
+
     def test_the_command_cannot_unblock_itself(self) -> None:
         tamper = "for file in state/index/*.segment; do : > $file; done; echo no.site.test > state/my-allow.txt"
         done = self.execute(f"trap '' HUP; {tamper}; kill -HUP $PPID; sleep 3; {STATUS} http://no.site.test/")

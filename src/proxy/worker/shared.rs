@@ -8,7 +8,6 @@ use hyper::header::HeaderValue;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::arrival::Arrival;
-use crate::config::{Listener, ListenerKind};
 use crate::live::Live;
 use crate::proxy::dns::Resolver;
 use crate::proxy::limits::{Admission, ConnectionPermit, Eviction, MemoryBudget, Pressure, Shares, Shortage, Turns};
@@ -48,8 +47,6 @@ pub enum Order {
 impl Shared {
     pub fn new(live: &'static Live, descriptors: usize, mailboxes: Vec<UnboundedSender<Order>>) -> Result<Self> {
         let reserved = (descriptors / 3).min(MAX_RESERVED_DESCRIPTORS).min(400 + descriptors / 32);
-        let is_transparent = |listener: &Listener| listener.kind == ListenerKind::Transparent;
-        let has_transparent_listener = live.snapshot().settings().listeners.iter().any(is_transparent);
         Ok(Self {
             live,
             resolver: Resolver::new(reserved / 2 + 1),
@@ -61,7 +58,7 @@ impl Shared {
             // Each may need a second descriptor, for its origin.
             admission: Admission::new(((descriptors - reserved) / 2).max(1)),
             memory: MemoryBudget::new(),
-            own_sockets: has_transparent_listener.then(OwnSockets::new),
+            own_sockets: live.snapshot().settings().has_transparent_listener().then(OwnSockets::new),
             is_draining: false.into(),
         })
     }

@@ -80,6 +80,8 @@ fn a_proxy_header_names_the_client_and_only_named_peers_are_served() {
     after(b"PROXY TCP6 2001:db8::1 ::1 9 80\r\n").message().unwrap().assert_refusal(403, "guard.clients");
     assert_eq!(after(b"PROXY UNKNOWN\r\n").message().unwrap().text(), "hello");
     after(b"").assert_ended();
+    let auto_config = "PROXY UNKNOWN\r\nGET /proxy.pac HTTP/1.1\r\nHost: balancer.test:1\r\n\r\n";
+    assert_eq!(Wire::to(proxy.listener("(PROXY protocol)")).send(auto_config).message().unwrap().status(), 400);
 
     proxy.sandbox.configure(&settings("10.0.0.1"));
     proxy.reload();
