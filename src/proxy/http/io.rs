@@ -11,12 +11,15 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use super::session::Session;
 use crate::proxy::net::{ReadAhead, Stream};
 
+/// hyper keeps its first buffer for these, which leaves a stalled upload less to hold.
+const PIECE_BYTES: usize = (8 << 10) - 1;
+
 pub struct ClientIo {
     pub session: Rc<Session>,
     pub stream: Stream,
-    pub unread: ReadAhead,
+    pub unread: ReadAhead<PIECE_BYTES>,
     /// What the head scanner has rewritten, which comes before even that.
-    rescanned: ReadAhead,
+    rescanned: ReadAhead<PIECE_BYTES>,
     is_http2: bool,
 }
 

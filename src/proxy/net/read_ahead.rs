@@ -17,9 +17,9 @@ const MIN_PIECE_BYTES: usize = 4 << 10;
 
 /// Bytes that have been taken from a stream, and are to be read before any more of it.
 #[derive(Default)]
-pub struct ReadAhead(pub Bytes);
+pub struct ReadAhead<const PIECE_BYTES: usize = MAX_PIECE_BYTES>(pub Bytes);
 
-impl ReadAhead {
+impl<const PIECE_BYTES: usize> ReadAhead<PIECE_BYTES> {
     /// Reads a piece into `buffer`, and returns how much it took from the stream.
     /// `room` is how much the receiver could take now, if that is known.
     #[inline]
@@ -36,8 +36,7 @@ impl ReadAhead {
             if room <= MAX_PIECE_BYTES || !stream.is_plain() {
                 let before = buffer.filled().len();
                 ready!(
-                    Pin::new(&mut stream.take(room.clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES) as u64))
-                        .poll_read(cx, buffer)
+                    Pin::new(&mut stream.take(room.clamp(MIN_PIECE_BYTES, PIECE_BYTES) as u64)).poll_read(cx, buffer)
                 )?;
                 return Poll::Ready(Ok(buffer.filled().len() - before));
             }
@@ -51,7 +50,7 @@ impl ReadAhead {
     }
 
     pub fn copy_to(&mut self, buffer: &mut ReadBuf) {
-        let length = self.0.len().min(buffer.remaining()).min(MAX_PIECE_BYTES);
+        let length = self.0.len().min(buffer.remaining()).min(PIECE_BYTES);
         buffer.put_slice(&self.0[..length]);
         self.0.advance(length);
         if self.0.is_empty() {
